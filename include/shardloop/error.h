@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace shardloop {
+
+/// The kinds of failure, numbered as in `tf.errors`.
+enum class ErrorCode : std::uint8_t {
+  kCancelled = 1,
+  kInvalidArgument = 3,
+  kDeadlineExceeded = 4,
+  kNotFound = 5,
+  kPermissionDenied = 7,
+  kResourceExhausted = 8,
+  kFailedPrecondition = 9,
+  kOutOfRange = 11,
+  kUnimplemented = 12,
+  kInternal = 13,
+  kDataLoss = 15,
+};
+
+/// The base of all that the library throws. `what()` names the op or file, then the cause.
+class Error : public std::runtime_error {
+ public:
+  ErrorCode code() const noexcept { return code_; }
+
+ protected:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+ private:
+  ErrorCode code_;
+};
+
+template <ErrorCode Code>
+class ErrorOf : public Error {
+ public:
+  explicit ErrorOf(const std::string& message) : Error(Code, message) {}
+};
+
+using CancelledError = ErrorOf<ErrorCode::kCancelled>;
+using InvalidArgumentError = ErrorOf<ErrorCode::kInvalidArgument>;
+using DeadlineExceededError = ErrorOf<ErrorCode::kDeadlineExceeded>;
+using NotFoundError = ErrorOf<ErrorCode::kNotFound>;
+using PermissionDeniedError = ErrorOf<ErrorCode::kPermissionDenied>;
+using ResourceExhaustedError = ErrorOf<ErrorCode::kResourceExhausted>;
+using FailedPreconditionError = ErrorOf<ErrorCode::kFailedPrecondition>;
+using OutOfRangeError = ErrorOf<ErrorCode::kOutOfRange>;
+using UnimplementedError = ErrorOf<ErrorCode::kUnimplemented>;
+using InternalError = ErrorOf<ErrorCode::kInternal>;
+using DataLossError = ErrorOf<ErrorCode::kDataLoss>;
+
+}  // namespace shardloop

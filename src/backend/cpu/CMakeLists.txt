@@ -1,0 +1,3 @@
+shardloop_room(cpu
+  SOURCES workers.cpp
+  USES shardloop_core hwy::hwy)

@@ -1,0 +1,92 @@
+#include "core/cpu.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <thread>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include "core/shapes.h"
+
+namespace shardloop {
+namespace {
+
+#if defined(__x86_64__)
+constexpr std::uint64_t kFlushBits = 0x8040;  // MXCSR's flush-to-zero and denormals-are-zero.
+std::uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(std::uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+constexpr std::uint64_t kFlushBits = 1U << 24U;  // FPCR.FZ
+std::uint64_t float_mode() {
+  std::uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+constexpr std::uint64_t kFlushBits = 0;
+std::uint64_t float_mode() { return 0; }
+void set_float_mode(std::uint64_t) {}
+#endif
+
+// Version 2 keeps "quota period" in one file, version 1 in two. No limit reads "max" or -1.
+int quota_in(const std::string& folder) {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? static_cast<int>(ceil_div(quota, period)) : 0;
+}
+
+}  // namespace
+
+int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgroup_root) {
+  int tightest = 0;
+  std::ifstream membership(membership_file);
+  for (std::string line; std::getline(membership, line);) {
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = line.substr(first + 1, second - first - 1);
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
+      continue;
+    }
+    const std::string mount = controllers.empty() ? cgroup_root : cgroup_root + "/cpu";
+    // A limit on any ancestor applies too.
+    for (std::string path = line.substr(second + 1);; path.resize(path.rfind('/'))) {
+      const int quota = quota_in(mount + path);
+      if (quota > 0 && (tightest == 0 || quota < tightest)) tightest = quota;
+      if (path.find('/') == std::string::npos) break;
+    }
+  }
+  return tightest;
+}
+
+int available_cpus() {
+  cpu_set_t mask;
+  const int allowed = sched_getaffinity(0, sizeof(mask), &mask) == 0
+                          ? CPU_COUNT(&mask)
+                          : static_cast<int>(std::thread::hardware_concurrency());
+  const int quota = cgroup_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+  return std::max(1, quota > 0 ? std::min(allowed, quota) : allowed);
+}
+
+void spin_pause() {
+#if defined(__x86_64__)
+  _mm_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+FlushDenormals::FlushDenormals() : saved_(float_mode()) { set_float_mode(saved_ | kFlushBits); }
+FlushDenormals::~FlushDenormals() { set_float_mode(saved_); }
+
+}  // namespace shardloop

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace shardloop {
+
+/// The CPUs that this process may keep busy: its affinity mask, capped by its cgroup's quota.
+int available_cpus();
+
+/// The tightest CPU quota, rounded up, of the cgroups that `membership_file` (in the format of
+/// /proc/self/cgroup) names under `cgroup_root`. Zero if there is none.
+int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgroup_root);
+
+/// Tells the processor that this thread is waiting in a loop.
+void spin_pause();
+
+/// Makes this thread treat denormal numbers as zero, until destroyed. Adam's moments decay into
+/// denormals, and arithmetic on them can be a hundred times slower.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  ~FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+
+ private:
+  std::uint64_t saved_;
+};
+
+}  // namespace shardloop
