@@ -13,7 +13,7 @@
 #include <memory>
 #include <random>
 #include <string_view>
-#include <thread>
+#include <utility>
 #include <vector>
 
 #include "backend/cpu/gemm.h"
@@ -92,15 +92,17 @@ void measure(benchmark::State& state, const GemmShape& shape, const Multiply& mu
   const auto a = random_floats(shape.m * shape.k);
   const auto b = random_floats(shape.k * shape.n);
   const auto c = random_floats(shape.m * shape.n);
-  multiply(a.get(), b.get(), c.get());  // oneDNN generates its code on first use.
+  // oneDNN generates its code on first use, and threads that have just started may share a core.
+  const auto warm = std::chrono::steady_clock::now() + std::chrono::milliseconds(30);
+  while (std::chrono::steady_clock::now() < warm) multiply(a.get(), b.get(), c.get());
   for ([[maybe_unused]] auto step : state) multiply(a.get(), b.get(), c.get());
   state.counters["GFLOP"] = {2e-9 * static_cast<double>(shape.m * shape.n * shape.k),
                              benchmark::Counter::kIsIterationInvariantRate};
 }
 
 void time_shardloop(benchmark::State& state, const GemmShape& shape, int threads) {
-  // OpenMP's threads go on spinning for a while after oneDNN's turn.
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  // Otherwise OpenMP's threads go on spinning for a while after oneDNN's turn.
+  omp_pause_resource_all(omp_pause_soft);
   ThreadPool pool(threads);
   const ScratchSize size = gemm_scratch(shape);
   const auto scratch = allocate(Workers::bytes_per_worker(size) * threads);

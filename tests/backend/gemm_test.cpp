@@ -188,7 +188,7 @@ TYPED_TEST(GemmTest, ShapesOfSeveralBlocks) {
   this->also_check_on(many);
   const std::vector<std::array<int, 3>> sizes = {{601, 67, 250}, {43, 130, 1100}, {10, 530, 300},
                                                  {530, 10, 300}, {37, 7, 2500},   {1, 300, 1100},
-                                                 {300, 1, 1100}, {150, 900, 5}};
+                                                 {300, 1, 1100}, {150, 900, 5},   {290, 29, 1030}};
   for (const auto& [m, n, k] : sizes) {
     for (int transposes = 0; transposes < 4; ++transposes) {
       this->draw(m, n, k, transposes);

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdint>
 
+#include "core/memory.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/gemm_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -22,8 +24,12 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
 constexpr int kTileRows = kHas32Registers ? 8 : 6;
 constexpr int kTileVectors = kHas32Registers ? 3 : 2;
+constexpr int kTallRows = kHas32Registers ? 12 : 6;
 constexpr int kDotRows = kHas32Registers ? 4 : 3;
 constexpr int kDotColumns = kHas32Registers ? 5 : 4;
+
+// A shallower tile is finished before its part of c could be fetched.
+constexpr std::int64_t kMinDepthToPrefetchC = 32;
 
 template <class T>
 using Tag = hn::ScalableTag<T>;
@@ -72,59 +78,107 @@ HWY_INLINE void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kIntoL2);
 }
 
-template <class T, int kRows, int kVectors, bool kCopyB>
-void multiply_outer(const GemmTile<T>& tile) {
-  const Tag<T> d;
-  const MatrixView<T> c = tile.c;
-  Vector<T> sums[kRows][kVectors];
+template <class T>
+HWY_INLINE std::uintptr_t address(const T* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+HWY_INLINE void advance(Lookahead& ahead) {
+  if (ahead.rows_left == 0) return;
+  prefetch(ahead.next);
+  ahead.next += kAlignment;
+  if (ahead.next >= ahead.row_end) {
+    ahead.row_end += ahead.stride_bytes;
+    ahead.next = (ahead.row_end - ahead.row_bytes) / kAlignment * kAlignment;
+    --ahead.rows_left;
+  }
+}
+
+template <class T, int kRows, int kVectors>
+HWY_INLINE void store_sums(const Vector<T> (&sums)[kRows][kVectors], T* c, std::int64_t stride,
+                           std::int64_t last_count, bool accumulate) {
   SHARDLOOP_UNROLL
   for (int i = 0; i < kRows; ++i) {
+    if (i > 0) c += stride;
     SHARDLOOP_UNROLL
     for (int j = 0; j < kVectors; ++j) {
-      sums[i][j] = hn::Zero(d);
-      __builtin_prefetch(c.data + i * c.row_stride + j * kLanes<T>);
-    }
-  }
-
-  const MatrixView<const T> a = tile.a;
-  const MatrixView<const T> b = tile.b;
-  const std::int64_t depth = tile.depth;
-  const std::int64_t ahead_stride = tile.ahead_stride;
-  const std::uintptr_t ahead = tile.ahead;
-  T* const b_copy = tile.b_copy;
-  for (std::int64_t p = 0; p < depth; ++p) {
-    prefetch(ahead + p * ahead_stride);
-    Vector<T> row[kVectors];
-    SHARDLOOP_UNROLL
-    for (int j = 0; j < kVectors; ++j) {
-      row[j] = hn::LoadU(d, b.data + p * b.row_stride + j * kLanes<T>);
-      if constexpr (kCopyB) hn::Store(row[j], d, b_copy + (p * kVectors + j) * kLanes<T>);
-    }
-    SHARDLOOP_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const Vector<T> factor = hn::Set(d, *a.at(i, p));
-      SHARDLOOP_UNROLL
-      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(factor, row[j], sums[i][j]);
-    }
-  }
-
-  const bool accumulate = tile.accumulate;
-  const std::int64_t last_count = tile.columns - (kVectors - 1) * kLanes<T>;
-  SHARDLOOP_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    SHARDLOOP_UNROLL
-    for (int j = 0; j < kVectors; ++j) {
-      T* to = c.data + i * c.row_stride + j * kLanes<T>;
+      T* to = c + j * kLanes<T>;
       const std::int64_t count = j == kVectors - 1 ? last_count : kLanes<T>;
       store_first(accumulate ? hn::Add(sums[i][j], load_first(to, count)) : sums[i][j], to, count);
     }
   }
 }
 
+enum class Mode : std::uint8_t { kPacked, kLookingAhead, kInPlace };
+
+template <class T, int kRows, int kVectors, Mode kMode>
+void multiply_outer(const GemmTile<T>& tile) {
+  const Tag<T> d;
+  constexpr std::int64_t kWidth = kVectors * kLanes<T>;
+  const MatrixView<const T> a = tile.a;
+  const MatrixView<const T> b = tile.b;
+  const std::int64_t depth = tile.depth;
+  const bool prefetch_b = tile.prefetch_b;
+  T* panel = tile.panels;
+  Lookahead ahead;
+  if constexpr (kMode == Mode::kLookingAhead) ahead = *tile.lookahead;
+
+  for (std::int64_t column = 0; column < tile.columns; column += kWidth) {
+    T* const c = tile.c.data + column;
+    Vector<T> sums[kRows][kVectors];
+    SHARDLOOP_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      SHARDLOOP_UNROLL
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(d);
+    }
+    for (int i = 0; i < kRows && depth >= kMinDepthToPrefetchC; ++i) {
+      SHARDLOOP_UNROLL
+      for (std::size_t j = 0; j < kWidth; j += kAlignment / sizeof(T)) {
+        __builtin_prefetch(c + i * tile.c.row_stride + j);
+      }
+    }
+
+    for (std::int64_t p = 0; p < depth; ++p) {
+      if constexpr (kMode == Mode::kLookingAhead) advance(ahead);
+      Vector<T> row[kVectors];
+      SHARDLOOP_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        if constexpr (kMode == Mode::kInPlace) {
+          const T* from = b.data + p * b.row_stride + column + j * kLanes<T>;
+          row[j] = hn::LoadU(d, from);
+          if (prefetch_b && j * sizeof(row[j]) % kAlignment == 0)
+            prefetch(address(from) + sizeof(row));
+          if constexpr (kRows == kTileRows) hn::Store(row[j], d, panel + j * kLanes<T>);
+        } else {
+          row[j] = hn::Load(d, panel + j * kLanes<T>);
+        }
+      }
+      if constexpr (kMode != Mode::kInPlace || kRows == kTileRows) panel += kWidth;
+      SHARDLOOP_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const Vector<T> factor = hn::Set(d, *a.at(i, p));
+        SHARDLOOP_UNROLL
+        for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(factor, row[j], sums[i][j]);
+      }
+    }
+
+    // Constant arguments leave the usual cases without a branch for each vector.
+    const std::int64_t last_count = tile.columns - column - (kWidth - kLanes<T>);
+    if (kMode != Mode::kInPlace && last_count < kLanes<T>) {
+      store_sums(sums, c, tile.c.row_stride, last_count, tile.accumulate);
+    } else if (tile.accumulate) {
+      store_sums(sums, c, tile.c.row_stride, kLanes<T>, true);
+    } else {
+      store_sums(sums, c, tile.c.row_stride, kLanes<T>, false);
+    }
+  }
+  if constexpr (kMode == Mode::kLookingAhead) *tile.lookahead = ahead;
+}
+
 template <class T, int kColumns>
 HWY_INLINE void add_dot_step(const T* const (&rows)[kDotRows], MatrixView<const T> b,
                              std::int64_t p, std::int64_t count,
-                             Vector<T> (&sums)[kDotRows][kColumns]) {
+                             Vector<T> (&sums)[kDotRows * kColumns]) {
   Vector<T> factors[kDotRows];
   SHARDLOOP_UNROLL
   for (int i = 0; i < kDotRows; ++i) factors[i] = load_first(rows[i] + p, count);
@@ -132,7 +186,30 @@ HWY_INLINE void add_dot_step(const T* const (&rows)[kDotRows], MatrixView<const 
   for (int j = 0; j < kColumns; ++j) {
     const Vector<T> column = load_first(b.data + j * b.column_stride + p, count);
     SHARDLOOP_UNROLL
-    for (int i = 0; i < kDotRows; ++i) sums[i][j] = hn::MulAdd(factors[i], column, sums[i][j]);
+    for (int i = 0; i < kDotRows; ++i) {
+      Vector<T>& sum = sums[i * kColumns + j];
+      sum = hn::MulAdd(factors[i], column, sum);
+    }
+  }
+}
+
+// Leaves the sum of the lanes of `vectors[i]` in `totals[i]`, and may fill a vector beyond those.
+// Adding neighbours in two vectors at once takes a third of the work of summing each by itself.
+template <class T, int kCount, int kSpan = kLanes<T>>
+HWY_INLINE void sum_lanes(const Vector<T> (&vectors)[kCount], T* totals) {
+  const Tag<T> d;
+  if constexpr (kSpan == 1) {
+    SHARDLOOP_UNROLL
+    for (int i = 0; i < kCount; ++i) hn::Store(vectors[i], d, totals + i * kLanes<T>);
+  } else {
+    Vector<T> halves[(kCount + 1) / 2];
+    SHARDLOOP_UNROLL
+    for (int i = 0; i < kCount; i += 2) {
+      const Vector<T> high = vectors[i + 1 < kCount ? i + 1 : i];
+      halves[i / 2] =
+          hn::Add(hn::ConcatEven(d, high, vectors[i]), hn::ConcatOdd(d, high, vectors[i]));
+    }
+    sum_lanes<T, (kCount + 1) / 2, kSpan / 2>(halves, totals);
   }
 }
 
@@ -140,27 +217,29 @@ template <class T, int kColumns>
 void multiply_dot(const GemmTile<T>& tile) {
   const Tag<T> d;
   const T* rows[kDotRows];
-  Vector<T> sums[kDotRows][kColumns];
+  Vector<T> sums[kDotRows * kColumns];
   SHARDLOOP_UNROLL
   for (int i = 0; i < kDotRows; ++i) {
     // A short tile repeats its last row, which saves a kernel for each height.
     rows[i] = tile.a.at(std::min<std::int64_t>(i, tile.rows - 1), 0);
     SHARDLOOP_UNROLL
-    for (int j = 0; j < kColumns; ++j) sums[i][j] = hn::Zero(d);
+    for (int j = 0; j < kColumns; ++j) sums[i * kColumns + j] = hn::Zero(d);
   }
 
   std::int64_t p = 0;
   for (; p + kLanes<T> <= tile.depth; p += kLanes<T>) {
-    add_dot_step(rows, tile.b, p, kLanes<T>, sums);
+    add_dot_step<T, kColumns>(rows, tile.b, p, kLanes<T>, sums);
   }
-  if (p < tile.depth) add_dot_step(rows, tile.b, p, tile.depth - p, sums);
+  if (p < tile.depth) add_dot_step<T, kColumns>(rows, tile.b, p, tile.depth - p, sums);
 
+  HWY_ALIGN T totals[kDotRows * kColumns + kLanes<T>];
+  sum_lanes<T>(sums, totals);
   SHARDLOOP_UNROLL
   for (int i = 0; i < kDotRows; ++i) {
     if (i >= tile.rows) break;
     SHARDLOOP_UNROLL
     for (int j = 0; j < kColumns; ++j) {
-      const T sum = hn::GetLane(hn::SumOfLanes(d, sums[i][j]));
+      const T sum = totals[i * kColumns + j];
       T* to = tile.c.at(i, j);
       *to = tile.accumulate ? *to + sum : sum;
     }
@@ -228,33 +307,48 @@ template <class T>
 void pack_strips(MatrixView<const T> a, std::int64_t rows, std::int64_t depth, T* strips,
                  std::int64_t strip_stride) {
   // A move of fixed size is one or two instructions. The next column overwrites any excess.
-  constexpr int kMoved = GemmKernels<T>::kMaxRows;
-  for (std::int64_t p = 0; p < depth; ++p) {
-    const T* from = a.at(0, p);
-    T* to = strips + p * kTileRows;
-    std::int64_t i = 0;
-    for (; i + kMoved <= rows; i += kTileRows, to += strip_stride) {
-      const hn::CappedTag<T, kMoved> d;
-      SHARDLOOP_UNROLL
-      for (std::size_t lane = 0; lane < kMoved; lane += hn::MaxLanes(d)) {
-        hn::StoreU(hn::LoadU(d, from + i + lane), d, to + lane);
-      }
-    }
-    for (; i < rows; i += kTileRows, to += strip_stride) {
-      SHARDLOOP_UNROLL
-      for (int lane = 0; lane < kTileRows; ++lane) {
-        if (i + lane < rows) to[lane] = from[i + lane];
+  constexpr int kMoved = 8;
+  const hn::CappedTag<T, kMoved> d;
+  // A few columns at a time, so that both the reads and the writes are short runs.
+  constexpr std::int64_t kRun = 8;
+  const std::int64_t two_runs = 2 * kRun * a.column_stride * std::int64_t{sizeof(T)};
+  for (std::int64_t begin = 0; begin < depth; begin += kRun) {
+    const std::int64_t end = std::min(depth, begin + kRun);
+    T* strip = strips;
+    for (std::int64_t i = 0; i < rows; i += kTileRows, strip += strip_stride) {
+      for (std::int64_t p = begin; p < end; ++p) {
+        const T* from = a.data + p * a.column_stride + i;
+        T* to = strip + p * kTileRows;
+        prefetch(address(from) + two_runs);
+        if (i + kMoved > rows) {
+          std::copy_n(from, rows - i, to);
+          continue;
+        }
+        SHARDLOOP_UNROLL
+        for (std::size_t lane = 0; lane < kMoved; lane += hn::MaxLanes(d)) {
+          hn::StoreU(hn::LoadU(d, from + lane), d, to + lane);
+        }
       }
     }
   }
 }
 
-template <class T, int kRows = kTileRows, int kVectors = kTileVectors>
+template <class T, int kVectors, int kRows = kVectors <= 2 ? kTallRows : kTileRows>
 constexpr void list_outer(GemmKernels<T>& kernels) {
-  kernels.outer[kRows - 1][kVectors - 1] = multiply_outer<T, kRows, kVectors, false>;
-  kernels.outer_copying[kVectors - 1] = multiply_outer<T, kTileRows, kVectors, true>;
-  if constexpr (kRows > 1) list_outer<T, kRows - 1, kVectors>(kernels);
-  if constexpr (kVectors > 1) list_outer<T, kRows, kVectors - 1>(kernels);
+  kernels.packed[kRows - 1][kVectors - 1] = multiply_outer<T, kRows, kVectors, Mode::kPacked>;
+  kernels.in_place[kRows - 1][kVectors - 1] = multiply_outer<T, kRows, kVectors, Mode::kInPlace>;
+  kernels.looking_ahead[kVectors - 1] = multiply_outer<T, kTileRows, kVectors, Mode::kLookingAhead>;
+  if constexpr (kRows > 1) {
+    list_outer<T, kVectors, kRows - 1>(kernels);
+  } else if constexpr (kVectors > 1) {
+    list_outer<T, kVectors - 1>(kernels);
+  }
+}
+
+template <class T, int kVectors = GemmKernels<T>::kMaxRowVectors>
+constexpr void list_single_rows(GemmKernels<T>& kernels) {
+  kernels.in_place[0][kVectors - 1] = multiply_outer<T, 1, kVectors, Mode::kInPlace>;
+  if constexpr (kVectors > 1) list_single_rows<T, kVectors - 1>(kernels);
 }
 
 template <class T, int kColumns = kDotColumns>
@@ -268,11 +362,14 @@ constexpr GemmKernels<T> list_kernels() {
   GemmKernels<T> kernels{.lanes = kLanes<T>,
                          .tile_rows = kTileRows,
                          .tile_vectors = kTileVectors,
+                         .tall_rows = kTallRows,
                          .dot_rows = kDotRows,
                          .dot_columns = kDotColumns,
+                         .large_l2 = HWY_TARGET == HWY_AVX3,
                          .copy = copy_matrix<T>,
                          .pack_strips = pack_strips<T>};
-  list_outer(kernels);
+  list_outer<T, kTileVectors>(kernels);
+  list_single_rows(kernels);
   list_dot(kernels);
   return kernels;
 }
