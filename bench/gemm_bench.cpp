@@ -5,7 +5,6 @@
 #include <dnnl.h>
 #include <fmt/format.h>
 #include <hwy/targets.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <chrono>
@@ -13,6 +12,7 @@
 #include <memory>
 #include <random>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -20,15 +20,17 @@
 #include "core/memory.h"
 #include "core/thread_pool.h"
 
+// From oneDNN's OpenMP runtime. Declared here because clang-tidy cannot find GCC's <omp.h>.
+extern "C" void omp_set_num_threads(int count);
+extern "C" int omp_pause_resource_all(int kind);
+
 namespace shardloop::cpu {
 namespace {
 
-struct Case {
-  std::int64_t m;
-  std::int64_t n;
-  std::int64_t k;
-  std::string_view transposes;
-};
+constexpr int kOmpPauseSoft = 1;
+
+// m, n, k, and whether each operand is transposed.
+using Case = std::tuple<std::int64_t, std::int64_t, std::int64_t, std::string_view>;
 
 std::vector<Case> cases() {
   return {// A dense layer and its gradients, for a whole batch and for one replica's part.
@@ -67,16 +69,17 @@ std::vector<Case> cases() {
 }
 
 GemmShape shape_of(const Case& sizes) {
-  const bool transpose_a = sizes.transposes[0] == 'T';
-  const bool transpose_b = sizes.transposes[1] == 'T';
-  return {.m = sizes.m,
-          .n = sizes.n,
-          .k = sizes.k,
+  const auto [m, n, k, transposes] = sizes;
+  const bool transpose_a = transposes[0] == 'T';
+  const bool transpose_b = transposes[1] == 'T';
+  return {.m = m,
+          .n = n,
+          .k = k,
           .transpose_a = transpose_a,
           .transpose_b = transpose_b,
-          .a_stride = transpose_a ? sizes.m : sizes.k,
-          .b_stride = transpose_b ? sizes.k : sizes.n,
-          .c_stride = sizes.n};
+          .a_stride = transpose_a ? m : k,
+          .b_stride = transpose_b ? k : n,
+          .c_stride = n};
 }
 
 std::shared_ptr<float> random_floats(std::int64_t count) {
@@ -102,7 +105,7 @@ void measure(benchmark::State& state, const GemmShape& shape, const Multiply& mu
 
 void time_shardloop(benchmark::State& state, const GemmShape& shape, int threads) {
   // Otherwise OpenMP's threads go on spinning for a while after oneDNN's turn.
-  omp_pause_resource_all(omp_pause_soft);
+  omp_pause_resource_all(kOmpPauseSoft);
   ThreadPool pool(threads);
   const ScratchSize size = gemm_scratch(shape);
   const auto scratch = allocate(Workers::bytes_per_worker(size) * threads);
@@ -128,9 +131,9 @@ bool register_benchmarks() {
     hwy::DisableTargets(HWY_AVX3 | HWY_AVX3_DL);
   }
   for (const Case& sizes : cases()) {
+    const auto [m, n, k, transposes] = sizes;
     for (const int threads : {1, 2}) {
-      const std::string name = fmt::format("{}x{}x{}_{}/threads:{}", sizes.m, sizes.n, sizes.k,
-                                           sizes.transposes, threads);
+      const std::string name = fmt::format("{}x{}x{}_{}/threads:{}", m, n, k, transposes, threads);
       for (const auto& [library, time] :
            {std::pair{"/shardloop", &time_shardloop}, std::pair{"/onednn", &time_onednn}}) {
         benchmark::RegisterBenchmark((name + library).c_str(), time, shape_of(sizes), threads)

@@ -11,8 +11,13 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
+// Arrays of vectors stay in registers only if every loop over them is unrolled. With a
+// sanitiser's checks on each access, the unrolled code would take minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SHARDLOOP_UNROLL
+#else
 #define SHARDLOOP_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
