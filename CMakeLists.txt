@@ -4,6 +4,7 @@ project(shardloop VERSION 0.1.0 LANGUAGES CXX)
 option(SHARDLOOP_TESTS "Build the tests" OFF)
 option(SHARDLOOP_BENCHMARKS "Build the benchmarks" OFF)
 option(SHARDLOOP_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(SHARDLOOP_FUZZ "Build the fuzz targets, which need Clang" OFF)
 option(SHARDLOOP_WERROR "Treat warnings as errors" OFF)
 set(SHARDLOOP_SANITIZE "" CACHE STRING "Sanitizers, as given to -fsanitize=")
 
@@ -21,7 +22,7 @@ target_include_directories(shardloop INTERFACE include)
 target_compile_features(shardloop INTERFACE cxx_std_20)
 
 # From the bottom up: a room uses only those listed before it.
-foreach(room core backend/cpu)
+foreach(room core io ir graph ops backend/cpu runtime nn)
   add_subdirectory(src/${room})
 endforeach()
 

@@ -1,1 +1,8 @@
+find_package(benchmark REQUIRED)
+find_package(OpenMP REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
 
+add_executable(gemm_bench gemm_bench.cpp)
+shardloop_internal(gemm_bench)
+target_link_libraries(gemm_bench PRIVATE benchmark::benchmark hwy::hwy OpenMP::OpenMP_CXX
+                                         ${DNNL_LIBRARY})

@@ -1,7 +1,12 @@
-# shardloop_room(NAME SOURCES ... USES ...) declares one folder of src/ as a static library.
+# shardloop_room(NAME [COLD] USES ...) declares one folder of src/ as a static library. A COLD room
+# only builds graphs, so it is compiled for a short build rather than a fast run.
 function(shardloop_room name)
-  cmake_parse_arguments(PARSE_ARGV 1 room "" "" "SOURCES;USES")
-  add_library(shardloop_${name} STATIC ${room_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 room "COLD" "" "USES")
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(shardloop_${name} STATIC ${sources})
+  if(room_COLD)
+    target_compile_options(shardloop_${name} PRIVATE -Og)
+  endif()
   target_include_directories(shardloop_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                        ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(shardloop_${name} PUBLIC ${room_USES})

@@ -1,1 +1,37 @@
+find_package(GTest REQUIRED)
 
+# shardloop_test(FOLDER [LABELS ...] [USES ...]) makes one program of a folder's tests. CTest runs
+# it in a few shards, since a process for each test would cost more than the tests.
+function(shardloop_test folder)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "LABELS;USES")
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  shardloop_internal(${folder}_test)
+  target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${folder}_test PRIVATE GTest::gmock_main ${test_USES})
+  # Optimising the tests' own code would cost more than it saves.
+  target_compile_options(${folder}_test PRIVATE -O0)
+  foreach(shard 0 1)
+    add_test(NAME ${folder}_${shard} COMMAND ${folder}_test --gtest_brief=1)
+    set_tests_properties(${folder}_${shard} PROPERTIES
+      LABELS "${test_LABELS}"
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
+endfunction()
+
+shardloop_test(core)
+shardloop_test(io USES ZLIB::ZLIB)
+shardloop_test(graph)
+shardloop_test(ops USES hwy::hwy)
+shardloop_test(compiler)
+shardloop_test(backend USES hwy::hwy)
+shardloop_test(runtime LABELS threads)
+shardloop_test(nn)
+
+if(SHARDLOOP_FUZZ)
+  add_subdirectory(fuzz)
+endif()

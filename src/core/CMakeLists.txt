@@ -1,3 +1,1 @@
-shardloop_room(core
-  SOURCES cpu.cpp dtypes.cpp errors.cpp memory.cpp shapes.cpp tensors.cpp thread_pool.cpp
-  USES fmt::fmt Threads::Threads)
+shardloop_room(core USES fmt::fmt Threads::Threads)

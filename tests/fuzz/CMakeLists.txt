@@ -4,7 +4,6 @@
 
 # The fuzzer steers by coverage of the code under test, so that is compiled again, instrumented.
 get_target_property(io_sources shardloop_io SOURCES)
-list(TRANSFORM io_sources PREPEND ${PROJECT_SOURCE_DIR}/src/io/)
 
 add_executable(idx_fuzz idx_fuzz.cpp ${io_sources})
 target_include_directories(idx_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -354,7 +354,7 @@ TEST_F(MnistTest, NamesFilesThatDisagree) {
 }
 
 TEST(RealMnistTest, HasThePublishedContents) {
-  const fs::path folder = fs::path(SHARDLOOP_SOURCE_DIR) / "../shared/data/mnist";
+  const fs::path folder = "../shared/data/mnist";
   if (!fs::is_directory(folder)) GTEST_SKIP() << "there is no copy of MNIST in " << folder;
   const MnistData data = read_mnist(folder);
   EXPECT_EQ(data.train.images.shape(), Shape({60000, 28, 28}));
