@@ -1,3 +1,2 @@
-shardloop_room(cpu
-  SOURCES workers.cpp
-  USES shardloop_core hwy::hwy)
+shardloop_room(cpu USES shardloop_ir hwy::hwy)
+shardloop_simd(gemm_kernels.cpp)

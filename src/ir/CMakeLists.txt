@@ -1,0 +1,1 @@
+shardloop_room(ir USES shardloop_core)
