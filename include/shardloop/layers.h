@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "shardloop/graph.h"
+#include "shardloop/operand.h"
+#include "shardloop/variable.h"
+
+namespace shardloop {
+
+// Initialisers. Random ones follow the graph's seed, together with their own if given.
+
+using Seed = std::optional<std::int64_t>;
+
+Initializer zeros_initializer();
+Initializer constant_initializer(double value);
+Initializer random_uniform_initializer(double low, double high, Seed seed = {});
+Initializer random_normal_initializer(double mean, double stddev, Seed seed = {});
+/// Normal, but never more than two deviations from the mean.
+Initializer truncated_normal_initializer(double mean, double stddev, Seed seed = {});
+/// Uniform, with variance 2 / (fan in + fan out).
+Initializer glorot_uniform_initializer(Seed seed = {});
+/// Truncated normal, with variance 2 / fan in.
+Initializer he_normal_initializer(Seed seed = {});
+
+/// Any function shaped like `relu` or `tanh`.
+using Activation = std::function<Value(const Operand&, const Name&)>;
+
+struct DenseOptions {
+  /// None if empty.
+  Activation activation;
+  bool use_bias = true;
+  Initializer kernel_initializer = glorot_uniform_initializer();
+  Initializer bias_initializer = zeros_initializer();
+  bool trainable = true;
+};
+
+/// `activation(x kernel + bias)` along the last axis of `x`, whose size must be known. The
+/// variables are `<name>/kernel` and `<name>/bias`; unnamed layers are `dense`, `dense_1` and so
+/// on.
+Value dense(const Operand& x, std::int64_t units, const DenseOptions& options = {},
+            const Name& name = {});
+
+}  // namespace shardloop

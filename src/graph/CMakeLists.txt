@@ -1,0 +1,1 @@
+shardloop_room(graph USES shardloop_ir)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <source_location>
+#include <string>
+#include <string_view>
+
+#include "graph/node.h"
+#include "shardloop/error.h"
+
+namespace shardloop::graph {
+
+/// Reserves `name` under the current prefix, adding a suffix if it is taken. Like TensorFlow, it
+/// ignores case. A name that ends in a slash is used as it stands, without the slash.
+std::string unique_name(GraphData& graph, std::string_view name);
+
+/// Attributes new nodes to `where`, unless that is inside the library: then they keep the line
+/// from which the user called it.
+void note_source(GraphData& graph, const std::source_location& where);
+
+/// The name scope of a function that adds several ops for one call.
+class CallScope : public NameScope {
+ public:
+  CallScope(const Graph& graph, const Name& name, std::string_view default_name);
+
+  /// Such as "while (train.cpp:41)".
+  std::string describe() const;
+  /// Throws `error` again, naming this call.
+  [[noreturn]] void blame(const Error& error) const;
+
+ private:
+  SourceLine source_;
+};
+
+/// Sends new nodes to `region` (null for the top) while it lives, free of the control
+/// dependencies in force.
+class InRegion {
+ public:
+  InRegion(GraphData& graph, Region* region);
+  ~InRegion();
+  InRegion(const InRegion&) = delete;
+  InRegion& operator=(const InRegion&) = delete;
+
+ private:
+  GraphData* graph_;
+  BuildContext outer_;
+};
+
+}  // namespace shardloop::graph

@@ -1,0 +1,1 @@
+shardloop_room(nn COLD USES shardloop_runtime)

@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/errors.h"
+#include "core/shapes.h"
+#include "shardloop/layers.h"
+#include "shardloop/ops.h"
+
+namespace shardloop {
+namespace {
+
+using Draw = Value (*)(const Graph&, const Operand&, RandomOptions, const Name&);
+
+Initializer scaled(Draw draw, double scale, double shift, Seed seed) {
+  return [=](const Graph& graph, const Shape& shape, DType dtype) {
+    return draw(graph, shape.dims(), {.dtype = dtype, .seed = seed}, {}) * scale + shift;
+  };
+}
+
+// The inputs and outputs of each unit. Leading axes are a convolution's window.
+std::pair<double, double> fans(const Shape& shape) {
+  if (shape.rank() < 2) return {shape.elements(), shape.elements()};
+  const std::int64_t window = product(shape.dims(), 0, shape.rank() - 2);
+  return {window * shape[-2], window * shape[-1]};
+}
+
+void expect_deviation(double stddev) {
+  if (!(stddev >= 0)) invalid("a standard deviation cannot be {}", stddev);
+}
+
+}  // namespace
+
+Initializer zeros_initializer() {
+  return [](const Graph& graph, const Shape& shape, DType dtype) {
+    return zeros(graph, shape.dims(), dtype);
+  };
+}
+
+Initializer constant_initializer(double value) {
+  return [value](const Graph& graph, const Shape& shape, DType dtype) {
+    return fill(shape.dims(), constant(graph, value, dtype));
+  };
+}
+
+Initializer random_uniform_initializer(double low, double high, Seed seed) {
+  if (!(low <= high)) invalid("there are no numbers from {} to {}", low, high);
+  return scaled(random_uniform, high - low, low, seed);
+}
+
+Initializer random_normal_initializer(double mean, double stddev, Seed seed) {
+  expect_deviation(stddev);
+  return scaled(random_normal, stddev, mean, seed);
+}
+
+Initializer truncated_normal_initializer(double mean, double stddev, Seed seed) {
+  expect_deviation(stddev);
+  return scaled(truncated_normal, stddev, mean, seed);
+}
+
+Initializer glorot_uniform_initializer(Seed seed) {
+  return [seed](const Graph& graph, const Shape& shape, DType dtype) {
+    const auto [in, out] = fans(shape);
+    const double limit = std::sqrt(3 / std::max(1.0, (in + out) / 2));
+    return random_uniform_initializer(-limit, limit, seed)(graph, shape, dtype);
+  };
+}
+
+Initializer he_normal_initializer(Seed seed) {
+  // The deviation of a standard normal that is cut off at ±2.
+  constexpr double kTruncatedDeviation = 0.8796256610342398;
+  return [seed](const Graph& graph, const Shape& shape, DType dtype) {
+    const double stddev = std::sqrt(2 / std::max(1.0, fans(shape).first)) / kTruncatedDeviation;
+    return truncated_normal_initializer(0, stddev, seed)(graph, shape, dtype);
+  };
+}
+
+}  // namespace shardloop

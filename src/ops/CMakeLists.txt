@@ -1,0 +1,1 @@
+shardloop_room(ops COLD USES shardloop_graph)

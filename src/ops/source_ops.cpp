@@ -1,0 +1,241 @@
+// Ops that make values, pass them on, or only order others.
+
+#include <cmath>
+
+#include "core/dtypes.h"
+#include "graph/scopes.h"
+#include "ops/rules.h"
+
+namespace shardloop {
+namespace ops {
+namespace {
+
+Vals lower_identity(const Lowering& op) { return {op[0]}; }
+
+void define_filled_like(OpTable& table, std::string_view name, TypeSet types, bool one) {
+  table.push_back({
+      .name = name,
+      .inputs = {{"x", types}},
+      .infer = like_first_input,
+      .gradient = no_gradient,
+      .lower = [one](const Lowering& op) -> Vals {
+        return {one ? ir::broadcast(ir::scalar_like(op[0], 1), op.shape(0))
+                    : ir::zeros(*op.builder, op.dtype(0), op.shape(0))};
+      },
+  });
+}
+
+std::int64_t range_length(long double start, long double limit, long double delta) {
+  if (delta == 0) invalid("'delta' cannot be zero");
+  const long double steps = std::ceil((limit - start) / delta);
+  if ((limit - start) / delta < 0) {
+    invalid("a range from {} cannot reach {} in steps of {}", start, limit, delta);
+  }
+  if (!(steps <= 0x1p56)) invalid("a range from {} to {} is too long", start, limit);
+  return static_cast<std::int64_t>(steps);
+}
+
+ValueInfos infer_range(const OpUse& op) {
+  for (int i = 0; i < 3; ++i) op.expect_rank(i, 0);
+  const auto start = op.integer(0);
+  const auto limit = op.integer(1);
+  const auto delta = op.integer(2);
+  if (!start || !limit || !delta) return {{op.dtype(0), {kUnknown}}};
+  const std::int64_t length = range_length(*start, *limit, *delta);
+  ValueInfo info{op.dtype(0), {length}};
+  if (length <= ValueInfo::kMaxInts) {
+    info.ints.emplace(length);
+    for (std::int64_t i = 0, value = *start; i < length; ++i) {
+      (*info.ints)[i] = i == 0 ? value : value += *delta;
+    }
+  }
+  return {info};
+}
+
+Vals lower_range(const Lowering& op) {
+  std::int64_t length = op.output_shape()[0];
+  if (length == kUnknown) {
+    const auto number = [&](int input) { return element_as_double(op.constants[input], 0); };
+    // TensorFlow divides in the range's own type, which decides whether the limit is just reached.
+    const double steps =
+        op.dtype(0) == DType::kFloat64
+            ? (number(1) - number(0)) / number(2)
+            : static_cast<float>(number(1) - number(0)) / static_cast<float>(number(2));
+    length = range_length(number(0), number(1), number(2));
+    if (std::isfinite(steps)) length = static_cast<std::int64_t>(std::ceil(steps));
+  }
+  const Val start = ir::widen(op[0]);
+  const Val index = ir::cast(ir::iota(*op.builder, length), start.dtype());
+  return {ir::cast(start + index * ir::widen(op[2]), op.dtype(0))};
+}
+
+Value filled(const Graph& graph, const Operand& shape, const Tensor& value, const Name& name,
+             std::string_view default_name) {
+  return call_in(graph, "Fill", {shape, value}, {}, name, default_name).output(0);
+}
+
+}  // namespace
+
+void define_source_ops(OpTable& table) {
+  table.push_back({
+      .name = "Const",
+      .attrs = {required("value", Tensor())},
+      .infer = [](const OpUse& op) -> ValueInfos {
+        const auto& value = op.attr<Tensor>("value");
+        if (!value.has_value()) invalid("the tensor has no value");
+        return {ValueInfo::of(value)};
+      },
+      .gradient = no_gradient,
+      .lower = [](const Lowering& op) -> Vals {
+        return {op.builder->constant(op.attr<Tensor>("value"))};
+      },
+  });
+  table.push_back({
+      .name = "Placeholder",
+      .attrs = {required("dtype", DType()), {"shape", Shape::unknown()}},
+      .infer = [](const OpUse& op) -> ValueInfos {
+        return {{dtype_attr(op, "dtype", kTensors), op.attr<Shape>("shape")}};
+      },
+      .gradient = no_gradient,
+      .form = graph::Form::kPlaceholder,
+  });
+  table.push_back({
+      .name = "PlaceholderWithDefault",
+      .inputs = {{"input"}},
+      .attrs = {required("shape", Shape())},
+      .infer = [](const OpUse& op) -> ValueInfos {
+        merge_shapes(op.shape(0), op.attr<Shape>("shape"));
+        return {{op.dtype(0), op.attr<Shape>("shape")}};
+      },
+      .gradient = pass_gradient,
+      .lower = lower_identity,
+  });
+  for (const bool stops : {false, true}) {
+    table.push_back({
+        .name = stops ? "StopGradient" : "Identity",
+        .inputs = {{"input"}},
+        .infer = [](const OpUse& op) { return op.infos(); },
+        .gradient = stops ? no_gradient : pass_gradient,
+        .lower = lower_identity,
+        .takes_dynamic = true,
+    });
+  }
+  table.push_back({
+      .name = "NoOp",
+      .infer = no_outputs,
+      .gradient = no_gradient,
+      .lower = [](const Lowering&) { return Vals(); },
+  });
+  table.push_back({
+      .name = "Assert",
+      .inputs = {own_type("condition", kBools), list_of("data", kTensors, false)},
+      .infer = [](const OpUse& op) -> ValueInfos {
+        op.expect_rank(0, 0);
+        return {};
+      },
+      .gradient = no_gradient,
+      .lower =
+          [](const Lowering& op) {
+            Vals operands = op.values;
+            operands[0] = ir::convert(op[0], {DType::kBool, {}, op[0].type().replicas});
+            return op.builder->emit(
+                {.prim = Prim::kAssert, .operands = ids_of(operands), .text = "assertion failed"},
+                {});
+          },
+      .takes_dynamic = true,
+  });
+  define_filled_like(table, "ZerosLike", kTensors, false);
+  define_filled_like(table, "OnesLike", kNumbers | kBools, true);
+  table.push_back({
+      .name = "Fill",
+      .inputs = {static_input("dims"), {"value"}},
+      .infer = [](const OpUse& op) -> ValueInfos {
+        op.expect_rank(1, 0);
+        return {{op.dtype(1), op.as_shape(0)}};
+      },
+      .gradient = [](const GradientContext& c) -> Gradients { return {{}, reduce_sum(c.grad())}; },
+      .lower = [](const Lowering& op) -> Vals { return {ir::broadcast(op[1], op.output_shape())}; },
+  });
+  const auto bound = [](std::string_view name) {
+    return InputDef{.name = name, .types = kSigned, .role = Role::kStatic};
+  };
+  table.push_back({
+      .name = "Range",
+      .inputs = {bound("start"), bound("limit"), bound("delta")},
+      .infer = infer_range,
+      .gradient = no_gradient,
+      .lower = lower_range,
+  });
+}
+
+}  // namespace ops
+
+using ops::call;
+
+Value placeholder(const Graph& graph, DType dtype, const Shape& shape, const Name& name) {
+  // Only values at the top can be fed.
+  const graph::InRegion top(graph::Access::data(graph), nullptr);
+  return add_op(graph, "Placeholder", {}, {{"dtype", dtype}, {"shape", shape}}, name).output(0);
+}
+
+Value placeholder_with_default(const Operand& fallback, const Shape& shape, const Name& name) {
+  return call("PlaceholderWithDefault", {fallback}, {{"shape", shape}}, name);
+}
+
+Value constant(const Graph& graph, const Operand& literal, const Name& name) {
+  graph::note_source(graph::Access::data(graph), name.where);
+  return ops::to_value(graph, literal, {}, name.text.empty() ? "Const" : name.text);
+}
+
+Value constant(const Graph& graph, const Operand& literal, DType dtype, const Name& name) {
+  graph::note_source(graph::Access::data(graph), name.where);
+  Value value = ops::to_value(graph, literal, dtype, name.text.empty() ? "Const" : name.text);
+  if (value.dtype() != dtype) {
+    invalid("{} is {}, not {}; use cast to convert it", value.name(), value.dtype(), dtype);
+  }
+  return value;
+}
+
+Value zeros(const Graph& graph, const Operand& shape, DType dtype, const Name& name) {
+  return ops::filled(graph, shape, Tensor(dtype, {}), name, "zeros");
+}
+
+Value ones(const Graph& graph, const Operand& shape, DType dtype, const Name& name) {
+  return ops::filled(graph, shape, scalar_tensor(dtype, 1.0), name, "ones");
+}
+
+Value zeros_like(const Operand& x, const Name& name) {
+  return call("ZerosLike", {x}, {}, name, "zeros_like");
+}
+
+Value ones_like(const Operand& x, const Name& name) {
+  return call("OnesLike", {x}, {}, name, "ones_like");
+}
+
+Value fill(const Operand& shape, const Operand& value, const Name& name) {
+  return call("Fill", {shape, value}, {}, name);
+}
+
+Value range(const Operand& start, const Operand& limit, const Operand& delta, const Name& name) {
+  return call("Range", {start, limit, delta}, {}, name, "range");
+}
+
+Value identity(const Operand& x, const Name& name) { return call("Identity", {x}, {}, name); }
+
+Value stop_gradient(const Operand& x, const Name& name) {
+  return call("StopGradient", {x}, {}, name);
+}
+
+Operation group(const Graph& graph, const std::vector<Operation>& ops, const Name& name) {
+  const ControlDependencies after(graph, ops);
+  return ops::call_in(graph, "NoOp", {}, {}, name, "group_deps");
+}
+
+Operation assert_true(const Operand& condition, const std::vector<Operand>& data,
+                      const Name& name) {
+  ops::Operands operands{condition};
+  operands.insert(operands.end(), data.begin(), data.end());
+  return ops::call_in(ops::graph_of(operands), "Assert", operands, {}, name);
+}
+
+}  // namespace shardloop

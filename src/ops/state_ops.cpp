@@ -1,0 +1,141 @@
+// Ops on variables. Their lowerings are pure: they take old values and give new ones.
+
+#include <algorithm>
+
+#include "ops/rules.h"
+
+namespace shardloop::ops {
+namespace {
+
+constexpr InputDef updated(std::string_view name, TypeSet types) {
+  return {.name = name, .types = types, .role = Role::kUpdate};
+}
+
+void expect_shape_of_variable(const OpUse& op, int input) {
+  if (op.shape(input).is_compatible_with(op.shape(0))) return;
+  invalid("the variable has shape {}, but '{}' has shape {}", op.shape(0), op.input_def(input).name,
+          op.shape(input));
+}
+
+// For an update whose inputs are shaped like the variable, except for the listed scalars.
+graph::InferRule infer_update(const std::vector<int>& scalars = {}) {
+  return [scalars](const OpUse& op) -> ValueInfos {
+    for (int i = 1; i < op.input_count(); ++i) {
+      if (std::ranges::count(scalars, i) > 0) {
+        op.expect_rank(i, 0);
+      } else {
+        expect_shape_of_variable(op, i);
+      }
+    }
+    return {};
+  };
+}
+
+ValueInfos infer_scatter(const OpUse& op) {
+  op.expect_rank(0, 1, Shape::kMaxRank);
+  const Shape wanted = concatenate(op.shape(1), without_axis(op.shape(0), 0));
+  if (op.shape(2) != Shape() && !op.shape(2).is_compatible_with(wanted)) {
+    invalid("'updates' must be a scalar or have shape {}, not {}", wanted, op.shape(2));
+  }
+  return {};
+}
+
+Vals lower_scatter_add(const Lowering& op) {
+  const Val updates = ir::broadcast(op[2], concatenate(op.shape(1), without_axis(op.shape(0), 0)));
+  return {ir::scatter_add(op[0], ir::check_range(op[1], 0, op.shape(0)[0], "indices"), updates)};
+}
+
+Vals lower_adam(const Lowering& op) {
+  Vals in = op.values;
+  for (Val& value : in) value = ir::widen(value);
+  const Val g = in[9];
+  const Val rate = in[5] * ir::unary(Prim::kSqrt, 1.0 - in[4]) / (1.0 - in[3]);
+  const Val m = in[1] + (g - in[1]) * (1.0 - in[6]);
+  const Val v = in[2] + (g * g - in[2]) * (1.0 - in[7]);
+  const Val w = in[0] - m * rate / (ir::unary(Prim::kSqrt, v) + in[8]);
+  return {ir::cast(w, op.dtype(0)), ir::cast(m, op.dtype(0)), ir::cast(v, op.dtype(0))};
+}
+
+}  // namespace
+
+void define_state_ops(OpTable& table) {
+  table.push_back({
+      .name = "VarHandleOp",
+      .attrs = {required("dtype", DType()), required("shape", Shape())},
+      .infer = [](const OpUse& op) -> ValueInfos {
+        dtype_attr(op, "dtype", kTensors);
+        const auto& shape = op.attr<Shape>("shape");
+        if (!shape.is_static()) invalid("a variable needs a fully known shape, not {}", shape);
+        return {{DType::kResource, {}}};
+      },
+      .gradient = no_gradient,
+      .form = graph::Form::kVariable,
+  });
+  table.push_back({
+      .name = "VarIsInitializedOp",
+      .inputs = {{.name = "resource", .role = Role::kRead}},
+      .infer = [](const OpUse&) -> ValueInfos { return {{DType::kBool, {}}}; },
+      .gradient = no_gradient,
+      .form = graph::Form::kIsInitialized,
+  });
+  table.push_back({
+      .name = "ReadVariableOp",
+      .inputs = {{.name = "resource", .role = Role::kRead}},
+      .infer = like_first_input,
+      .gradient = pass_gradient,
+      .lower = [](const Lowering& op) -> Vals { return {op[0]}; },
+  });
+  table.push_back({
+      .name = "AssignVariableOp",
+      .inputs = {{.name = "resource", .role = Role::kOverwrite}, {"value"}},
+      .infer = infer_update(),
+      .gradient = no_gradient,
+      .lower = [](const Lowering& op) -> Vals { return {op[1]}; },
+      .takes_dynamic = true,
+  });
+  for (const Prim prim : {Prim::kAdd, Prim::kSub}) {
+    table.push_back({
+        .name = prim == Prim::kAdd ? "AssignAddVariableOp" : "AssignSubVariableOp",
+        .inputs = {updated("resource", kNumbers), {"value", kNumbers}},
+        .infer = infer_update(),
+        .gradient = no_gradient,
+        .lower = [prim](const Lowering& op) -> Vals { return {ir::binary(prim, op[0], op[1])}; },
+    });
+  }
+  table.push_back({
+      .name = "ResourceScatterAdd",
+      .inputs = {updated("resource", kNumbers),
+                 own_type("indices", kIndices),
+                 {"updates", kNumbers}},
+      .infer = infer_scatter,
+      .gradient = no_gradient,
+      .lower = lower_scatter_add,
+  });
+  table.push_back({
+      .name = "ResourceApplyGradientDescent",
+      .inputs = {updated("var", kFloats), {"alpha"}, {"delta"}},
+      .infer = infer_update({1}),
+      .gradient = no_gradient,
+      .lower = [](const Lowering& op) -> Vals {
+        return {ir::cast(ir::widen(op[0]) - ir::widen(op[2]) * ir::widen(op[1]), op.dtype(0))};
+      },
+  });
+  table.push_back({
+      .name = "ResourceApplyAdam",
+      .inputs = {updated("var", kFloats),
+                 updated("m", kFloats),
+                 updated("v", kFloats),
+                 {"beta1_power"},
+                 {"beta2_power"},
+                 {"lr"},
+                 {"beta1"},
+                 {"beta2"},
+                 {"epsilon"},
+                 {"grad"}},
+      .infer = infer_update({3, 4, 5, 6, 7, 8}),
+      .gradient = no_gradient,
+      .lower = lower_adam,
+  });
+}
+
+}  // namespace shardloop::ops

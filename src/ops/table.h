@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "graph/op_def.h"
+
+namespace shardloop::ops {
+
+using OpTable = std::vector<graph::OpDef>;
+
+const OpTable& op_table();
+
+/// Throws NotFoundError.
+const graph::OpDef& find_op(std::string_view type);
+
+// The families, one to a file.
+void define_source_ops(OpTable& table);
+void define_unary_ops(OpTable& table);
+void define_binary_ops(OpTable& table);
+void define_reduction_ops(OpTable& table);
+void define_matrix_ops(OpTable& table);
+void define_shape_ops(OpTable& table);
+void define_slicing_ops(OpTable& table);
+void define_indexing_ops(OpTable& table);
+void define_nn_ops(OpTable& table);
+void define_random_ops(OpTable& table);
+void define_state_ops(OpTable& table);
+void define_control_flow_ops(OpTable& table);
+void define_replica_ops(OpTable& table);
+
+}  // namespace shardloop::ops

@@ -1,0 +1,144 @@
+// Element-wise functions of one value.
+
+#include <limits>
+#include <utility>
+
+#include "core/dtypes.h"
+#include "ops/rules.h"
+
+namespace shardloop {
+namespace ops {
+namespace {
+
+using Formula = std::function<Val(Val x)>;
+/// The gradient, from that of the output, the input and the output.
+using Slope = Value (*)(const Value& g, const Value& x, const Value& y);
+
+Formula prim(Prim op) {
+  return [op](Val x) { return ir::unary(op, x); };
+}
+
+void define(OpTable& table, std::string_view name, TypeSet types, const Formula& formula,
+            Slope slope = nullptr) {
+  table.push_back({
+      .name = name,
+      .inputs = {{"x", types}},
+      .infer = like_first_input,
+      .gradient = [slope](const GradientContext& c) -> Gradients {
+        return {slope != nullptr ? slope(c.grad(), c.input(0), c.output()) : Value()};
+      },
+      .lower = [formula](const Lowering& op) -> Vals {
+        return {ir::cast(formula(ir::widen(op[0])), op.dtype(0))};
+      },
+  });
+}
+
+void define_test(OpTable& table, std::string_view name, const Formula& formula) {
+  table.push_back({
+      .name = name,
+      .inputs = {{"x", kFloats}},
+      .infer = [](const OpUse& op) -> ValueInfos { return {{DType::kBool, op.shape(0)}}; },
+      .gradient = no_gradient,
+      .lower = [formula](const Lowering& op) -> Vals { return {formula(op[0])}; },
+  });
+}
+
+ValueInfos infer_cast(const OpUse& op) {
+  ValueInfo info{dtype_attr(op, "DstT", kNumbers | kBools), op.shape(0)};
+  if (is_index(info.dtype)) info.ints = op.info(0).ints;
+  if (info.ints && info.dtype == DType::kInt32) {
+    for (auto& value : *info.ints) {
+      if (value) value = static_cast<std::int32_t>(*value);
+    }
+  }
+  return {info};
+}
+
+}  // namespace
+
+void define_unary_ops(OpTable& table) {
+  using V = const Value&;
+  define(table, "Neg", kSigned, prim(Prim::kNeg), [](V g, V, V) { return -g; });
+  define(table, "Abs", kSigned, prim(Prim::kAbs), [](V g, V x, V) { return g * sign(x); });
+  define(table, "Sign", kSigned, prim(Prim::kSign), [](V, V x, V) { return zeros_like(x); });
+  define(
+      table, "Square", kNumbers, [](Val x) { return x * x; },
+      [](V g, V x, V) { return g * (x * 2); });
+  define(table, "Sqrt", kFloats, prim(Prim::kSqrt), [](V g, V, V y) { return 0.5 * g / y; });
+  define(
+      table, "Rsqrt", kFloats, [](Val x) { return 1.0 / ir::unary(Prim::kSqrt, x); },
+      [](V g, V, V y) { return -0.5 * g * (y * y * y); });
+  define(
+      table, "Reciprocal", kFloats, [](Val x) { return 1.0 / x; },
+      [](V g, V, V y) { return -g * (y * y); });
+  define(table, "Exp", kFloats, prim(Prim::kExp), [](V g, V, V y) { return g * y; });
+  define(table, "Log", kFloats, prim(Prim::kLog), [](V g, V x, V) { return g / x; });
+  define(table, "Log1p", kFloats, prim(Prim::kLog1p), [](V g, V x, V) { return g / (1 + x); });
+  define(table, "Sin", kFloats, prim(Prim::kSin), [](V g, V x, V) { return g * cos(x); });
+  define(table, "Cos", kFloats, prim(Prim::kCos), [](V g, V x, V) { return -g * sin(x); });
+  define(table, "Tanh", kFloats, prim(Prim::kTanh), [](V g, V, V y) { return g * (1 - y * y); });
+  define(table, "Sigmoid", kFloats, prim(Prim::kSigmoid),
+         [](V g, V, V y) { return g * y * (1 - y); });
+  define(table, "Floor", kFloats, prim(Prim::kFloor));
+  define(table, "Ceil", kFloats, prim(Prim::kCeil));
+  define(table, "LogicalNot", kBools, prim(Prim::kNot));
+  define(
+      table, "Relu", kNumbers, [](Val x) { return ir::binary(Prim::kMax, x, 0.0); },
+      [](V g, V, V y) { return call("ReluGrad", {g, y}); });
+  define(
+      table, "Softplus", kFloats,
+      [](Val x) {
+        const Val tail = ir::unary(Prim::kExp, -ir::unary(Prim::kAbs, x));
+        return ir::binary(Prim::kMax, x, 0.0) + ir::unary(Prim::kLog1p, tail);
+      },
+      [](V g, V x, V) { return g * sigmoid(x); });
+  define_test(table, "IsNan", [](Val x) { return ir::binary(Prim::kNe, x, x); });
+  define_test(table, "IsFinite", [](Val x) {
+    return ir::unary(Prim::kAbs, x) < std::numeric_limits<double>::infinity();
+  });
+  table.push_back({
+      .name = "Cast",
+      .inputs = {{"x", kNumbers | kBools}},
+      .attrs = {required("DstT", DType())},
+      .infer = infer_cast,
+      .gradient = [](const GradientContext& c) -> Gradients {
+        Gradient gradient = c.incoming();
+        gradient.values = cast(gradient.values, c.input(0).dtype());
+        return {gradient};
+      },
+      .lower = [](const Lowering& op) -> Vals { return {ir::cast(op[0], op.outputs[0].dtype)}; },
+  });
+}
+
+}  // namespace ops
+
+using ops::call;
+
+Value cast(const Operand& x, DType dtype, const Name& name) {
+  return call("Cast", {x}, {{"DstT", dtype}}, name);
+}
+
+Value operator-(const Operand& x) { return negative(x, x.where()); }
+Value negative(const Operand& x, const Name& name) { return call("Neg", {x}, {}, name); }
+Value abs(const Operand& x, const Name& name) { return call("Abs", {x}, {}, name); }
+Value sign(const Operand& x, const Name& name) { return call("Sign", {x}, {}, name); }
+Value square(const Operand& x, const Name& name) { return call("Square", {x}, {}, name); }
+Value sqrt(const Operand& x, const Name& name) { return call("Sqrt", {x}, {}, name); }
+Value rsqrt(const Operand& x, const Name& name) { return call("Rsqrt", {x}, {}, name); }
+Value reciprocal(const Operand& x, const Name& name) { return call("Reciprocal", {x}, {}, name); }
+Value exp(const Operand& x, const Name& name) { return call("Exp", {x}, {}, name); }
+Value log(const Operand& x, const Name& name) { return call("Log", {x}, {}, name); }
+Value log1p(const Operand& x, const Name& name) { return call("Log1p", {x}, {}, name); }
+Value sin(const Operand& x, const Name& name) { return call("Sin", {x}, {}, name); }
+Value cos(const Operand& x, const Name& name) { return call("Cos", {x}, {}, name); }
+Value tanh(const Operand& x, const Name& name) { return call("Tanh", {x}, {}, name); }
+Value sigmoid(const Operand& x, const Name& name) { return call("Sigmoid", {x}, {}, name); }
+Value floor(const Operand& x, const Name& name) { return call("Floor", {x}, {}, name); }
+Value ceil(const Operand& x, const Name& name) { return call("Ceil", {x}, {}, name); }
+Value is_nan(const Operand& x, const Name& name) { return call("IsNan", {x}, {}, name); }
+Value is_finite(const Operand& x, const Name& name) { return call("IsFinite", {x}, {}, name); }
+Value logical_not(const Operand& x, const Name& name) { return call("LogicalNot", {x}, {}, name); }
+Value relu(const Operand& x, const Name& name) { return call("Relu", {x}, {}, name); }
+Value softplus(const Operand& x, const Name& name) { return call("Softplus", {x}, {}, name); }
+
+}  // namespace shardloop
