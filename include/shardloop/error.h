@@ -15,9 +15,11 @@ enum class ErrorCode : std::uint8_t {
   kPermissionDenied = 7,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
+  kAborted = 10,
   kOutOfRange = 11,
   kUnimplemented = 12,
   kInternal = 13,
+  kUnavailable = 14,
   kDataLoss = 15,
 };
 
@@ -46,9 +48,11 @@ using NotFoundError = ErrorOf<ErrorCode::kNotFound>;
 using PermissionDeniedError = ErrorOf<ErrorCode::kPermissionDenied>;
 using ResourceExhaustedError = ErrorOf<ErrorCode::kResourceExhausted>;
 using FailedPreconditionError = ErrorOf<ErrorCode::kFailedPrecondition>;
+using AbortedError = ErrorOf<ErrorCode::kAborted>;
 using OutOfRangeError = ErrorOf<ErrorCode::kOutOfRange>;
 using UnimplementedError = ErrorOf<ErrorCode::kUnimplemented>;
 using InternalError = ErrorOf<ErrorCode::kInternal>;
+using UnavailableError = ErrorOf<ErrorCode::kUnavailable>;
 using DataLossError = ErrorOf<ErrorCode::kDataLoss>;
 
 }  // namespace shardloop

@@ -11,8 +11,10 @@ void throw_error(ErrorCode code, const std::string& message) {
     case ErrorCode::kPermissionDenied: throw PermissionDeniedError(message);
     case ErrorCode::kResourceExhausted: throw ResourceExhaustedError(message);
     case ErrorCode::kFailedPrecondition: throw FailedPreconditionError(message);
+    case ErrorCode::kAborted: throw AbortedError(message);
     case ErrorCode::kOutOfRange: throw OutOfRangeError(message);
     case ErrorCode::kUnimplemented: throw UnimplementedError(message);
+    case ErrorCode::kUnavailable: throw UnavailableError(message);
     case ErrorCode::kDataLoss: throw DataLossError(message);
     case ErrorCode::kInternal: break;
   }

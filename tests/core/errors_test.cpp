@@ -23,9 +23,11 @@ TEST(ErrorTest, KeepsItsTypeWhenGivenContext) {
   check_context_keeps_type<ErrorCode::kPermissionDenied>();
   check_context_keeps_type<ErrorCode::kResourceExhausted>();
   check_context_keeps_type<ErrorCode::kFailedPrecondition>();
+  check_context_keeps_type<ErrorCode::kAborted>();
   check_context_keeps_type<ErrorCode::kOutOfRange>();
   check_context_keeps_type<ErrorCode::kUnimplemented>();
   check_context_keeps_type<ErrorCode::kInternal>();
+  check_context_keeps_type<ErrorCode::kUnavailable>();
   check_context_keeps_type<ErrorCode::kDataLoss>();
 }
 
