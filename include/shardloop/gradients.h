@@ -27,8 +27,10 @@ struct Gradient {
 };
 
 struct GradientOptions {
-  /// What each of `ys` is weighted by. Ones if empty.
+  /// What each of `ys` is weighted by. Ones where the list, or an entry, is empty.
   std::vector<Value> seeds;
+  /// Values whose ops count as constants: no gradient passes back through them.
+  std::vector<Value> stops;
 };
 
 /// Adds the ops that differentiate the sum of `ys` against each of `xs`. An `x` that they do not

@@ -20,6 +20,14 @@ Initializer random_uniform_initializer(double low, double high, Seed seed = {});
 Initializer random_normal_initializer(double mean, double stddev, Seed seed = {});
 /// Normal, but never more than two deviations from the mean.
 Initializer truncated_normal_initializer(double mean, double stddev, Seed seed = {});
+
+enum class Fan : std::uint8_t { kIn, kOut, kAverage };
+enum class Distribution : std::uint8_t { kUniform, kNormal, kTruncatedNormal };
+
+/// With mean 0 and variance `scale / fan`. The last axis holds the outputs, the one before it the
+/// inputs, and any others a convolution's window.
+Initializer variance_scaling_initializer(double scale, Fan fan, Distribution distribution,
+                                         Seed seed = {});
 /// Uniform, with variance 2 / (fan in + fan out).
 Initializer glorot_uniform_initializer(Seed seed = {});
 /// Truncated normal, with variance 2 / fan in.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -78,7 +79,8 @@ Variable get_variable(const Graph& graph, const Name& name, const Shape& shape,
 
 /// Always creates a variable, named under the current NameScope. It has the type and shape of
 /// `initial`, which must not be computed inside a branch, loop or replica; a bare number takes
-/// `options.dtype`.
+/// `options.dtype`. Where `initial` reads a variable that is not yet initialised, it sees that
+/// variable's initial value.
 Variable make_variable(const Graph& graph, const Operand& initial,
                        const VariableOptions& options = {}, const Name& name = {});
 
@@ -100,6 +102,10 @@ struct VariableScopeOptions {
   Reuse reuse = Reuse::kInherit;
   /// Adds a suffix if the enclosing scope has had one of this name: `dense`, `dense_1`.
   bool unique = false;
+  /// Enters again the scope whose whole name is given. It inherits nothing from the enclosing one.
+  bool reenter = false;
+  /// Whether it prefixes the names of ops as well.
+  bool name_scope = true;
 };
 
 /// Prefixes the names that `get_variable` is given during its life, and opens a NameScope.
@@ -118,6 +124,7 @@ class VariableScope {
   std::string name_;
   std::string outer_name_;
   Reuse outer_reuse_;
+  std::optional<std::map<std::string, int>> outer_counts_;
   std::optional<NameScope> name_scope_;
 };
 

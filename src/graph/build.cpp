@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "graph/scopes.h"
+#include "graph/type_error.h"
 
 namespace shardloop::graph {
 namespace {
@@ -66,8 +67,38 @@ void sort_unique(std::vector<T>& items, Projection projection = {}) {
   items.erase(std::unique(items.begin(), items.end()), items.end());
 }
 
+void refuse_reference_variables(const Node& node) {
+  for (const Edge input : node.inputs) {
+    if (input.node->def->name != "VariableV2") continue;
+    fail(ErrorCode::kUnimplemented,
+         "{} is a reference variable, which a replicated computation cannot use; create it with "
+         "use_resource=True",
+         input.node->describe());
+  }
+}
+
+bool has_effect(const Node& node) {
+  const auto is_variable = [](const Node* state) { return !state->def->random; };
+  const auto acts = [](const Region* region) {
+    return std::ranges::any_of(region->live, [](const Node* inner) { return has_effect(*inner); });
+  };
+  return node.def->effect || node.queue_use() != 0 || node.def->name == "Assert" ||
+         std::ranges::any_of(node.writes(), is_variable) || std::ranges::any_of(node.regions, acts);
+}
+
+void keep_program_order(BuildContext& context, Node& node) {
+  const auto is_handle = [](Edge input) { return input.info().dtype == DType::kResource; };
+  if (context.last_effect == nullptr) return;
+  if (has_effect(node) || std::ranges::any_of(node.inputs, is_handle)) {
+    node.control_inputs.push_back(context.last_effect);
+  }
+}
+
 Node& append(GraphData& graph, Node node, std::string_view name,
              FunctionRef<ValueInfos(Node&)> check) {
+  if (graph.finalized) {
+    fail(ErrorCode::kFailedPrecondition, "Graph is finalized and cannot be modified.");
+  }
   node.graph = &graph;
   node.name = unique_name(graph, name);
   node.region = graph.context.region;
@@ -79,17 +110,20 @@ Node& append(GraphData& graph, Node node, std::string_view name,
       expect_visible(graph, *control);
       node.control_inputs.push_back(control);
     }
-    sort_unique(node.control_inputs, &Node::id);
+    if (node.region != nullptr && node.region->replicas > 0) refuse_reference_variables(node);
     for (ValueInfo& output : check(node)) {
       node.outputs.push_back(std::make_unique<ValueInfo>(std::move(output)));
     }
   } catch (const Error& error) {
-    throw_with_context(error, node.describe());
+    blame_on(error, node.describe());
   }
+  keep_program_order(graph.context, node);
+  sort_unique(node.control_inputs, &Node::id);
   const std::unique_lock lock(graph.mutex);
   node.id = static_cast<int>(graph.nodes.size());
   Node& stored = graph.nodes.emplace_back(std::move(node));
   graph.nodes_by_name.emplace(stored.name, &stored);
+  if (graph.context.ordered && has_effect(stored)) graph.context.last_effect = &stored;
   return stored;
 }
 
@@ -144,6 +178,7 @@ void finish_region(GraphData& graph, const Results& results) {
     expect_visible(graph, target);
     (target.region == &region ? roots : region.outer_controls).push_back(&target);
   }
+  if (graph.context.last_effect != nullptr) roots.push_back(graph.context.last_effect);
   region.live = dependencies(std::move(roots), [](Edge) { return true; });
   for (const Node* node : region.live) {
     std::ranges::for_each(node->inputs, use);
@@ -176,6 +211,15 @@ Export export_value(Node& node, int region, Edge edge) {
     add_output(DType::kInt64, {kUnknown, info.shape.has_rank() ? info.shape.rank() : kUnknown});
   }
   return node.exports.back();
+}
+
+void refine_shape(Edge edge, const Shape& shape) {
+  ValueInfo& info = *edge.node->outputs[edge.index];
+  if (!info.shape.is_compatible_with(shape)) {
+    invalid("{} has shape {}, which is not compatible with {}", edge.name(), info.shape, shape);
+  }
+  const std::unique_lock lock(edge.node->graph->mutex);
+  info.shape = merge_shapes(info.shape, shape);
 }
 
 std::vector<Node*> dependencies(std::vector<Node*> roots, FunctionRef<bool(Edge)> follow) {

@@ -27,6 +27,9 @@ void finish_region(GraphData& graph, const Results& results);
 /// Makes a live value of one of `node`'s regions available outside.
 Export export_value(Node& node, int region, Edge edge);
 
+/// Adds to what is known of a value's shape, for the ops that are added from now on.
+void refine_shape(Edge edge, const Shape& shape);
+
 /// The nodes that `roots` depend on, themselves included, in order of creation. The walk follows
 /// control edges, and the data edges that `follow` accepts, to nodes in the same region.
 std::vector<Node*> dependencies(std::vector<Node*> roots, FunctionRef<bool(Edge)> follow);

@@ -1,7 +1,8 @@
 #pragma once
 
 // A graph's storage. Nodes are only appended, so the order of their ids is one in which they can
-// run. A finished node changes in one way alone: an If or While may gain exported outputs.
+// run. A finished node changes in two ways alone: an If or While may gain exported outputs, and
+// more may become known of an output's shape.
 
 #include <compare>
 #include <cstddef>
@@ -106,6 +107,9 @@ struct BuildContext {
   Region* region = nullptr;
   std::string name_prefix;
   std::vector<Node*> control_inputs;
+  /// Whether ops that touch state run in order of creation, as in a `tf.function`.
+  bool ordered = false;
+  Node* last_effect = nullptr;  ///< If so, the one that the next must follow.
 };
 
 class GraphData : public std::enable_shared_from_this<GraphData> {
@@ -121,9 +125,11 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   SourceLine source;
   std::unordered_map<std::string, int> name_counts;
   std::optional<std::int64_t> seed;
+  bool finalized = false;  ///< Whether adding a node is an error.
   std::map<std::string, Edges, std::less<>> collections;
 
   std::deque<VariableData> variables;
+  std::unordered_map<const Node*, VariableData*> variables_by_handle;
   std::map<std::string, std::vector<VariableData*>, std::less<>> variable_collections;
   std::unordered_map<std::string, VariableData*> shared_variables;
   std::string variable_scope;

@@ -6,6 +6,7 @@
 #include "core/dtypes.h"
 #include "core/shapes.h"
 #include "core/tensors.h"
+#include "graph/type_error.h"
 
 namespace shardloop::graph {
 namespace {
@@ -88,13 +89,13 @@ ValueInfos OpUse::infer() const {
   for (int i = 0; i < input_count(); ++i) {
     const InputDef& input = input_def(i);
     if (!input.types.contains(dtype(i))) {
-      invalid("'{}' must be {}, not {}", input.name, describe(input.types), dtype(i));
+      mistyped("'{}' must be {}, not {}", input.name, describe(input.types), dtype(i));
     }
     if (!input.shared) continue;
     if (first_shared < 0) first_shared = i;
     if (dtype(i) != dtype(first_shared)) {
-      invalid("'{}' is {} but '{}' is {}; cast one of them", input_def(first_shared).name,
-              dtype(first_shared), input.name, dtype(i));
+      mistyped("'{}' is {} but '{}' is {}; cast one of them", input_def(first_shared).name,
+               dtype(first_shared), input.name, dtype(i));
     }
   }
   return def_->infer(*this);

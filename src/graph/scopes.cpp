@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "graph/type_error.h"
 
 namespace shardloop {
 namespace graph {
@@ -29,7 +30,10 @@ std::string lower_case(std::string text) {
 
 bool is_library_file(std::string_view file) {
   constexpr std::string_view kThis = __FILE__;
-  return file.starts_with(kThis.substr(0, kThis.rfind("graph/")));
+  constexpr std::string_view kRoot = kThis.substr(0, kThis.rfind("src/graph/"));
+  if (!file.starts_with(kRoot)) return false;
+  file.remove_prefix(kRoot.size());
+  return file.starts_with("src/") || file.starts_with("python/");
 }
 
 }  // namespace
@@ -51,7 +55,8 @@ std::string unique_name(GraphData& graph, std::string_view name) {
 }
 
 void note_source(GraphData& graph, const std::source_location& where) {
-  if (!is_library_file(where.file_name())) graph.source = {where.file_name(), where.line()};
+  if (where.line() == 0 || is_library_file(where.file_name())) return;
+  graph.source = {where.file_name(), where.line()};
 }
 
 CallScope::CallScope(const Graph& graph, const Name& name, std::string_view default_name)
@@ -64,14 +69,32 @@ std::string CallScope::describe() const {
   return Node{.name = prefix().substr(0, prefix().size() - 1), .source = source_}.describe();
 }
 
-void CallScope::blame(const Error& error) const { throw_with_context(error, describe()); }
+void CallScope::blame(const Error& error) const { blame_on(error, describe()); }
 
 InRegion::InRegion(GraphData& graph, Region* region) : graph_(&graph), outer_(graph.context) {
   graph.context.region = region;
   graph.context.control_inputs.clear();
+  graph.context.ordered = outer_.ordered && region != nullptr;
+  graph.context.last_effect = nullptr;
 }
 
 InRegion::~InRegion() { graph_->context = std::move(outer_); }
+
+WithoutControlDependencies::WithoutControlDependencies(GraphData& graph)
+    : graph_(&graph), outer_(std::exchange(graph.context.control_inputs, {})) {}
+
+WithoutControlDependencies::~WithoutControlDependencies() {
+  graph_->context.control_inputs = std::move(outer_);
+}
+
+InProgramOrder::InProgramOrder(GraphData& graph)
+    : graph_(&graph), nested_(std::exchange(graph.context.ordered, true)) {}
+
+InProgramOrder::~InProgramOrder() {
+  if (nested_) return;
+  graph_->context.ordered = false;
+  graph_->context.last_effect = nullptr;
+}
 
 }  // namespace graph
 
@@ -96,7 +119,9 @@ ControlDependencies::ControlDependencies(Graph graph, const std::vector<Operatio
 }
 
 ControlDependencies::~ControlDependencies() {
-  Access::data(graph_).context.control_inputs.resize(outer_count_);
+  // Python can leave its scopes out of order.
+  std::vector<graph::Node*>& inputs = Access::data(graph_).context.control_inputs;
+  inputs.resize(std::min(inputs.size(), outer_count_));
 }
 
 }  // namespace shardloop

@@ -3,6 +3,7 @@
 #include <source_location>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "graph/node.h"
 #include "shardloop/error.h"
@@ -43,6 +44,33 @@ class InRegion {
  private:
   GraphData* graph_;
   BuildContext outer_;
+};
+
+/// Suspends the control dependencies in force while it lives.
+class WithoutControlDependencies {
+ public:
+  explicit WithoutControlDependencies(GraphData& graph);
+  ~WithoutControlDependencies();
+  WithoutControlDependencies(const WithoutControlDependencies&) = delete;
+  WithoutControlDependencies& operator=(const WithoutControlDependencies&) = delete;
+
+ private:
+  GraphData* graph_;
+  std::vector<Node*> outer_;
+};
+
+/// While it lives, each op that touches state follows the last one that had an effect, which the
+/// context holds. A region built meanwhile runs its effects even if no result depends on them.
+class InProgramOrder {
+ public:
+  explicit InProgramOrder(GraphData& graph);
+  ~InProgramOrder();
+  InProgramOrder(const InProgramOrder&) = delete;
+  InProgramOrder& operator=(const InProgramOrder&) = delete;
+
+ private:
+  GraphData* graph_;
+  bool nested_;
 };
 
 }  // namespace shardloop::graph

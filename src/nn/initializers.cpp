@@ -58,21 +58,34 @@ Initializer truncated_normal_initializer(double mean, double stddev, Seed seed) 
   return scaled(truncated_normal, stddev, mean, seed);
 }
 
-Initializer glorot_uniform_initializer(Seed seed) {
-  return [seed](const Graph& graph, const Shape& shape, DType dtype) {
+Initializer variance_scaling_initializer(double scale, Fan fan, Distribution distribution,
+                                         Seed seed) {
+  // The deviation of a standard normal that is cut off at ±2.
+  constexpr double kTruncatedDeviation = 0.8796256610342398;
+  if (!(scale > 0)) invalid("the scale of a variance must be positive, not {}", scale);
+  return [=](const Graph& graph, const Shape& shape, DType dtype) {
     const auto [in, out] = fans(shape);
-    const double limit = std::sqrt(3 / std::max(1.0, (in + out) / 2));
-    return random_uniform_initializer(-limit, limit, seed)(graph, shape, dtype);
+    const double units = fan == Fan::kAverage ? (in + out) / 2 : fan == Fan::kIn ? in : out;
+    const double variance = scale / std::max(1.0, units);
+    if (distribution == Distribution::kUniform) {
+      const double limit = std::sqrt(3 * variance);
+      return random_uniform_initializer(-limit, limit, seed)(graph, shape, dtype);
+    }
+    const double stddev = std::sqrt(variance);
+    const Initializer normal =
+        distribution == Distribution::kNormal
+            ? random_normal_initializer(0, stddev, seed)
+            : truncated_normal_initializer(0, stddev / kTruncatedDeviation, seed);
+    return normal(graph, shape, dtype);
   };
 }
 
+Initializer glorot_uniform_initializer(Seed seed) {
+  return variance_scaling_initializer(1, Fan::kAverage, Distribution::kUniform, seed);
+}
+
 Initializer he_normal_initializer(Seed seed) {
-  // The deviation of a standard normal that is cut off at ±2.
-  constexpr double kTruncatedDeviation = 0.8796256610342398;
-  return [seed](const Graph& graph, const Shape& shape, DType dtype) {
-    const double stddev = std::sqrt(2 / std::max(1.0, fans(shape).first)) / kTruncatedDeviation;
-    return truncated_normal_initializer(0, stddev, seed)(graph, shape, dtype);
-  };
+  return variance_scaling_initializer(2, Fan::kIn, Distribution::kTruncatedNormal, seed);
 }
 
 }  // namespace shardloop

@@ -163,8 +163,9 @@ std::vector<Gradient> gradients(const std::vector<Value>& ys, const std::vector<
     invalid("gradients was given {} seeds for {} values", options.seeds.size(), ys.size());
   }
   const Graph graph = ys[0].graph();
-  for (const auto* list : {&ys, &xs, &options.seeds}) {
+  for (const auto* list : {&ys, &xs, &options.seeds, &options.stops}) {
     for (const Value& value : *list) {
+      if (!value && list == &options.seeds) continue;
       if (value.graph() != graph) invalid("{} belongs to another graph", value.name());
     }
   }
@@ -172,15 +173,18 @@ std::vector<Gradient> gradients(const std::vector<Value>& ys, const std::vector<
   ops::Gradients seeds(ys.size());
   for (std::size_t i = 0; i < ys.size(); ++i) {
     if (!is_floating(ys[i].dtype())) continue;
-    const Value seed = options.seeds.empty() ? ones_like(ys[i], "grad_ys") : options.seeds[i];
+    const bool given = !options.seeds.empty() && options.seeds[i];
+    const Value seed = given ? options.seeds[i] : ones_like(ys[i], "grad_ys");
     if (seed.dtype() != ys[i].dtype() || !seed.shape().is_compatible_with(ys[i].shape())) {
       invalid("the seed for {}, which is {}{}, cannot be {}{}", ys[i].name(), ys[i].dtype(),
               ys[i].shape(), seed.dtype(), seed.shape());
     }
     seeds[i] = seed;
   }
+  std::unordered_set<const Node*> stops;
+  for (const Value& stop : options.stops) stops.insert(Access::edge(stop).node);
   return ops::backpropagate(Access::edges(ys), seeds, Access::edges(xs),
-                            [](const Node&) { return true; });
+                            [&](const Node& node) { return !stops.contains(&node); });
 }
 
 std::vector<Gradient> gradients(const Value& y, const std::vector<Variable>& variables,

@@ -8,6 +8,7 @@
 #include "graph/build.h"
 #include "graph/scopes.h"
 #include "ops/table.h"
+#include "ops/variables.h"
 #include "shardloop/ops.h"
 
 namespace shardloop {
@@ -80,7 +81,7 @@ Value to_value(const Graph& graph, const Operand& operand, std::optional<DType> 
   }
   if (value->graph() != graph) invalid("{} belongs to another graph", value->name());
   if (value->dtype() != DType::kResource) return *value;
-  return add_op(graph, "ReadVariableOp", {*value}).output(0);
+  return current_value(*value);
 }
 
 Operation call_in(const Graph& graph, std::string_view type, const Operands& operands, Attrs attrs,

@@ -1,10 +1,12 @@
 #include "ops/rules.h"
 
+#include "graph/type_error.h"
+
 namespace shardloop::ops {
 
 DType dtype_attr(const OpUse& op, std::string_view name, TypeSet types) {
   const DType dtype = op.attr<DType>(name);
-  if (!types.contains(dtype)) invalid("'{}' cannot be {}", name, dtype);
+  if (!types.contains(dtype)) graph::mistyped("'{}' cannot be {}", name, dtype);
   return dtype;
 }
 

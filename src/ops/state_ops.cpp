@@ -56,21 +56,48 @@ Vals lower_adam(const Lowering& op) {
   return {ir::cast(w, op.dtype(0)), ir::cast(m, op.dtype(0)), ir::cast(v, op.dtype(0))};
 }
 
+// The writes of a reference variable give its new value.
+void define_reference_writes(OpTable& table) {
+  const auto infer = [](const OpUse& op) {
+    expect_shape_of_variable(op, 1);
+    return like_first_input(op);
+  };
+  table.push_back({
+      .name = "Assign",
+      .inputs = {{.name = "ref", .role = Role::kOverwrite}, {"value"}},
+      .infer = infer,
+      .gradient = no_gradient,
+      .lower = [](const Lowering& op) -> Vals { return {op[1], op[1]}; },
+      .takes_dynamic = true,
+  });
+  for (const Prim prim : {Prim::kAdd, Prim::kSub}) {
+    table.push_back({
+        .name = prim == Prim::kAdd ? "AssignAdd" : "AssignSub",
+        .inputs = {updated("ref", kNumbers), {"value", kNumbers}},
+        .infer = infer,
+        .gradient = no_gradient,
+        .lower = [prim](const Lowering& op) { return Vals(2, ir::binary(prim, op[0], op[1])); },
+    });
+  }
+}
+
 }  // namespace
 
 void define_state_ops(OpTable& table) {
-  table.push_back({
-      .name = "VarHandleOp",
-      .attrs = {required("dtype", DType()), required("shape", Shape())},
-      .infer = [](const OpUse& op) -> ValueInfos {
-        dtype_attr(op, "dtype", kTensors);
-        const auto& shape = op.attr<Shape>("shape");
-        if (!shape.is_static()) invalid("a variable needs a fully known shape, not {}", shape);
-        return {{DType::kResource, {}}};
-      },
-      .gradient = no_gradient,
-      .form = graph::Form::kVariable,
-  });
+  for (const std::string_view name : {"VarHandleOp", "VariableV2"}) {
+    table.push_back({
+        .name = name,
+        .attrs = {required("dtype", DType()), required("shape", Shape())},
+        .infer = [](const OpUse& op) -> ValueInfos {
+          dtype_attr(op, "dtype", kTensors);
+          const auto& shape = op.attr<Shape>("shape");
+          if (!shape.is_static()) invalid("a variable needs a fully known shape, not {}", shape);
+          return {{DType::kResource, {}}};
+        },
+        .gradient = no_gradient,
+        .form = graph::Form::kVariable,
+    });
+  }
   table.push_back({
       .name = "VarIsInitializedOp",
       .inputs = {{.name = "resource", .role = Role::kRead}},
@@ -102,6 +129,7 @@ void define_state_ops(OpTable& table) {
         .lower = [prim](const Lowering& op) -> Vals { return {ir::binary(prim, op[0], op[1])}; },
     });
   }
+  define_reference_writes(table);
   table.push_back({
       .name = "ResourceScatterAdd",
       .inputs = {updated("resource", kNumbers),

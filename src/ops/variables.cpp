@@ -1,34 +1,97 @@
 // Variables, their scopes and their collections.
 
+#include "ops/variables.h"
+
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "core/errors.h"
+#include "core/shapes.h"
+#include "graph/build.h"
 #include "graph/scopes.h"
 #include "ops/call.h"
+#include "shardloop/control_flow.h"
 #include "shardloop/ops.h"
 
 namespace shardloop {
 
 using graph::Access;
+using graph::Edge;
 using graph::GraphData;
+using graph::Node;
 using graph::VariableData;
+using ops::VariableKind;
 
 namespace {
 
-// Creates a variable named after `scope`, whose first value `initial` gives. The caller has moved
-// to the top of the graph.
+std::string join_scopes(std::string_view outer, std::string_view name) {
+  return outer.empty() ? std::string(name) : fmt::format("{}/{}", outer, name);
+}
+
+// `initial`, with each variable that it reads replaced by that variable's initialised value, so
+// that one run can initialise them all. Branches and loops are left as they are.
+Value guard_reads(const Value& initial) {
+  GraphData& data = Access::data(initial.graph());
+  const Edge result = Access::edge(initial);
+  std::map<const Node*, Node*> replaced;
+  const auto updated = [&](Edge edge) {
+    const auto found = replaced.find(edge.node);
+    return found == replaced.end() ? edge : Edge{found->second, edge.index};
+  };
+  const auto is_plain = [](Edge edge) { return edge.node->regions.empty(); };
+  for (const Node* node : graph::dependencies({result.node}, is_plain)) {
+    if (node->region != nullptr || !node->regions.empty()) continue;
+    if (node->def->name == "ReadVariableOp") {
+      const Variable variable = ops::variable_of(Access::value(node->inputs[0]));
+      if (variable && node->control_inputs.empty()) {
+        replaced[node] = Access::edge(ops::initialized_value(variable)).node;
+      }
+      continue;
+    }
+    graph::Edges inputs(node->inputs.size());
+    std::ranges::transform(node->inputs, inputs.begin(), updated);
+    if (inputs == node->inputs) continue;
+    data.context.control_inputs = node->control_inputs;
+    replaced[node] = &add_node(data, *node->def, inputs, node->attrs, node->def->name);
+    data.context.control_inputs.clear();
+  }
+  return Access::value(updated(result));
+}
+
+Operation add_initializer(const Value& handle, const Value& initial) {
+  const bool reference = handle.op().type() == "VariableV2";
+  return add_op(handle.graph(), reference ? "Assign" : "AssignVariableOp",
+                {handle, guard_reads(initial)}, {}, "Assign");
+}
+
+// Creates a variable named after `scope`. The caller has moved to the top of the graph.
 Variable create(const Graph& graph, const graph::CallScope& scope, const Value& initial,
-                const Shape& shape, const VariableOptions& options) {
-  const Value handle = add_op(graph, "VarHandleOp", {},
-                              {{"dtype", initial.dtype()}, {"shape", shape}}, scope.prefix())
-                           .output(0);
-  const Operation assign = add_op(graph, "AssignVariableOp", {handle, initial}, {}, "Assign");
-  const Operation snapshot = add_op(graph, "ReadVariableOp", {handle}, {}, "Read/ReadVariableOp");
+                const Shape& shape, const VariableOptions& options, VariableKind kind) {
+  const Node& source = Access::node(initial.op());
+  if (source.region != nullptr) {
+    invalid(
+        "{}: the initial value, {}, is computed inside a branch, loop or replicated computation; "
+        "give an initialiser or a function instead",
+        scope.describe(), source.describe());
+  }
+  if (!shape.is_compatible_with(initial.shape())) {
+    invalid("{}: the variable has shape {}, but its initial value has shape {}", scope.describe(),
+            shape, initial.shape());
+  }
+  const bool reference = kind == VariableKind::kReference;
+  const Attrs attrs{{"dtype", initial.dtype()}, {"shape", merge_shapes(shape, initial.shape())}};
+  const Value handle =
+      add_op(graph, reference ? "VariableV2" : "VarHandleOp", {}, attrs, scope.prefix()).output(0);
+  const Operation assign = add_initializer(handle, initial);
+  const Operation snapshot =
+      add_op(graph, "ReadVariableOp", {handle}, {}, reference ? "read" : "Read/ReadVariableOp");
 
   GraphData& data = Access::data(graph);
   VariableData& variable =
       data.variables.emplace_back(VariableData{&Access::node(handle.op()), &Access::node(assign),
                                                &Access::node(snapshot), options.trainable});
+  data.variables_by_handle.emplace(variable.handle, &variable);
   const auto join = [&](std::string_view collection) {
     std::vector<VariableData*>& members = data.variable_collections[std::string(collection)];
     if (members.empty() || members.back() != &variable) members.push_back(&variable);
@@ -38,30 +101,119 @@ Variable create(const Graph& graph, const graph::CallScope& scope, const Value& 
   return Access::variable(variable);
 }
 
-Variable reuse(VariableData& data, const Shape& shape, DType dtype) {
-  Variable variable = Access::variable(data);
-  if (!variable.shape().is_compatible_with(shape) || variable.dtype() != dtype) {
-    invalid("variable {} is {}{}, and cannot be reused as {}{}", data.handle->describe(),
-            variable.dtype(), variable.shape(), dtype, shape);
-  }
-  return variable;
+VariableKind allowed_kind(const GraphData& graph, VariableKind wanted) {
+  const graph::Region* region = graph.context.region;
+  return region != nullptr && region->replicas > 0 ? VariableKind::kResource : wanted;
 }
 
 Value write(const Variable& variable, std::string_view type, ops::Operands operands,
             const Name& name) {
   operands.insert(operands.begin(), variable);
-  const ControlDependencies after(variable.graph(),
-                                  {ops::call_in(variable.graph(), type, operands, {}, name)});
+  const Operation op = ops::call_in(variable.graph(), type, operands, {}, name);
+  if (!op.outputs().empty()) return op.output(0);
+  const ControlDependencies after(variable.graph(), {op});
   return variable.read(name.where);
 }
 
+// `type` is the op for a reference variable.
+Value assignment(const Variable& variable, std::string type, const Operand& value,
+                 const Name& name) {
+  if (ops::kind_of(variable) == VariableKind::kResource) type += "VariableOp";
+  return write(variable, type, {value}, name);
+}
+
 }  // namespace
+
+namespace ops {
+
+Variable find_shared_variable(const Graph& graph, const std::string& full_name, Reuse reuse,
+                              const Shape& shape, std::optional<DType> dtype) {
+  const auto& shared = Access::data(graph).shared_variables;
+  const auto found = shared.find(full_name);
+  if (found == shared.end()) {
+    if (reuse != Reuse::kExisting) return {};
+    invalid("variable {} does not exist, but its scope is set to reuse existing ones", full_name);
+  }
+  Variable variable = Access::variable(*found->second);
+  const std::string description = found->second->handle->describe();
+  if (reuse == Reuse::kInherit) {
+    invalid("variable {} already exists; to share it, open a variable scope that reuses",
+            description);
+  }
+  if (!variable.shape().is_compatible_with(shape) || (dtype && dtype != variable.dtype())) {
+    invalid("variable {} is {}{}, and cannot be reused as {}{}", description, variable.dtype(),
+            variable.shape(), dtype.value_or(variable.dtype()), shape);
+  }
+  return variable;
+}
+
+Variable create_shared_variable(const Graph& graph, const Name& full_name, const Shape& shape,
+                                const InitialValue& initial, const VariableOptions& options,
+                                VariableKind kind) {
+  const NameScope root(graph, "");
+  Variable variable = create_variable(
+      graph, full_name, shape,
+      [&] {
+        const NameScope inner(graph, "Initializer");
+        return initial();
+      },
+      options, kind);
+  Access::data(graph).shared_variables.emplace(full_name.text, &Access::data(variable));
+  return variable;
+}
+
+Variable create_variable(const Graph& graph, const Name& name, const Shape& shape,
+                         const InitialValue& initial, const VariableOptions& options,
+                         VariableKind kind) {
+  kind = allowed_kind(Access::data(graph), kind);
+  const graph::InRegion top(Access::data(graph), nullptr);
+  const graph::CallScope scope(graph, name, "Variable");
+  return create(graph, scope, to_value(graph, initial()), shape, options, kind);
+}
+
+VariableKind kind_of(const Variable& variable) {
+  const bool reference = Access::data(variable).handle->def->name == "VariableV2";
+  return reference ? VariableKind::kReference : VariableKind::kResource;
+}
+
+Variable variable_of(const Value& handle) {
+  const Node* node = Access::edge(handle).node;
+  const auto found = node->graph->variables_by_handle.find(node);
+  return found == node->graph->variables_by_handle.end() ? Variable()
+                                                         : Access::variable(*found->second);
+}
+
+Value snapshot(const Variable& variable) {
+  return Access::value({Access::data(variable).snapshot, 0});
+}
+
+Value current_value(const Value& handle) {
+  const graph::BuildContext& context = Access::data(handle.graph()).context;
+  const Variable variable = variable_of(handle);
+  // As in TensorFlow, the uses of a reference variable share one read, which can be fed.
+  if (variable && kind_of(variable) == VariableKind::kReference && context.region == nullptr &&
+      context.control_inputs.empty() && context.last_effect == nullptr) {
+    return snapshot(variable);
+  }
+  return add_op(handle.graph(), "ReadVariableOp", {handle}).output(0);
+}
+
+Value initial_value(const Variable& variable) { return variable.initializer().inputs()[1]; }
+
+Value initialized_value(const Variable& variable) {
+  const graph::InRegion top(Access::data(variable.graph()), nullptr);
+  return cond(
+      variable.is_initialized(), [&] { return variable.read(); },
+      [&] { return initial_value(variable); })[0];
+}
+
+}  // namespace ops
 
 Operand::Operand(const Variable& variable, Where where) : Operand(variable.handle(), where) {}
 
 Graph Variable::graph() const { return handle().graph(); }
 const std::string& Variable::name() const { return Access::data(*this).handle->name; }
-DType Variable::dtype() const { return Access::value({Access::data(*this).snapshot, 0}).dtype(); }
+DType Variable::dtype() const { return ops::snapshot(*this).dtype(); }
 bool Variable::trainable() const { return Access::data(*this).trainable; }
 Value Variable::handle() const { return Access::value({Access::data(*this).handle, 0}); }
 
@@ -74,15 +226,15 @@ Value Variable::read(const Name& name) const {
 }
 
 Value Variable::assign(const Operand& value, const Name& name) const {
-  return write(*this, "AssignVariableOp", {value}, name);
+  return assignment(*this, "Assign", value, name);
 }
 
 Value Variable::assign_add(const Operand& delta, const Name& name) const {
-  return write(*this, "AssignAddVariableOp", {delta}, name);
+  return assignment(*this, "AssignAdd", delta, name);
 }
 
 Value Variable::assign_sub(const Operand& delta, const Name& name) const {
-  return write(*this, "AssignSubVariableOp", {delta}, name);
+  return assignment(*this, "AssignSub", delta, name);
 }
 
 Value Variable::scatter_add(const Operand& indices, const Operand& updates,
@@ -101,48 +253,36 @@ Operation Variable::initializer() const {
 void Variable::set_initial_value(const Operand& value) const {
   const graph::InRegion top(Access::data(graph()), nullptr);
   const NameScope scope(graph(), name() + "/");
-  Access::data(*this).initializer = &Access::node(
-      ops::call_in(graph(), "AssignVariableOp", {*this, value}, {}, {"Assign", value.where()}));
+  graph::note_source(Access::data(graph()), value.where());
+  const Value initial = ops::to_value(graph(), value, dtype(), "initial_value");
+  Access::data(*this).initializer = &Access::node(add_initializer(handle(), initial));
 }
 
 Variable get_variable(const Graph& graph, const Name& name, const Shape& shape,
                       const Initializer& initializer, const VariableOptions& options) {
-  GraphData& data = Access::data(graph);
+  const GraphData& data = Access::data(graph);
   if (name.text.empty()) invalid("get_variable needs a name");
-  const std::string full =
-      (data.variable_scope.empty() ? "" : data.variable_scope + "/") + name.text;
-  if (const auto found = data.shared_variables.find(full); found != data.shared_variables.end()) {
-    if (data.reuse != Reuse::kInherit) return reuse(*found->second, shape, options.dtype);
-    invalid("variable {} already exists; to share it, open a VariableScope that reuses",
-            found->second->handle->describe());
-  }
-  if (data.reuse == Reuse::kExisting) {
-    invalid("variable {} does not exist, but its scope has Reuse::kExisting", full);
+  const std::string full = join_scopes(data.variable_scope, name.text);
+  if (Variable found = ops::find_shared_variable(graph, full, data.reuse, shape, options.dtype)) {
+    return found;
   }
   if (!shape.is_static()) invalid("variable {} needs a fully known shape, not {}", full, shape);
   if (!initializer) invalid("variable {} needs an initialiser", full);
-
-  const graph::InRegion top(data, nullptr);
-  const NameScope root(graph, "");
-  const graph::CallScope scope(graph, {full, name.where}, {});
-  const Value initial = [&] {
-    const NameScope inner(graph, "Initializer");
-    return initializer(graph, shape, options.dtype);
-  }();
-  if (initial.dtype() != options.dtype) {
-    invalid("variable {} is {}, but its initialiser gave {}", full, options.dtype, initial.dtype());
-  }
-  Variable variable = create(graph, scope, initial, shape, options);
-  data.shared_variables.emplace(full, &Access::data(variable));
-  return variable;
+  const auto initial = [&] {
+    Value value = initializer(graph, shape, options.dtype);
+    if (value.dtype() == options.dtype) return value;
+    invalid("variable {} is {}, but its initialiser gave {}", full, options.dtype, value.dtype());
+  };
+  return ops::create_shared_variable(graph, {full, name.where}, shape, initial, options,
+                                     VariableKind::kResource);
 }
 
 Variable make_variable(const Graph& graph, const Operand& initial, const VariableOptions& options,
                        const Name& name) {
-  const graph::InRegion top(Access::data(graph), nullptr);
-  const graph::CallScope scope(graph, name, "Variable");
-  const Value value = ops::to_value(graph, initial, options.dtype, "initial_value");
-  return create(graph, scope, value, value.shape(), options);
+  return ops::create_variable(
+      graph, name, Shape::unknown(),
+      [&] { return ops::to_value(graph, initial, options.dtype, "initial_value"); }, options,
+      VariableKind::kResource);
 }
 
 std::vector<Variable> variables(const Graph& graph, std::string_view collection) {
@@ -178,25 +318,31 @@ VariableScope::VariableScope(Graph graph, std::string_view name, VariableScopeOp
       outer_name_(Access::data(graph_).variable_scope),
       outer_reuse_(Access::data(graph_).reuse) {
   GraphData& data = Access::data(graph_);
-  if (!name.empty()) name_scope_.emplace(graph_, name);
-  const std::string base = (outer_name_.empty() ? "" : outer_name_ + "/") + std::string(name);
+  const std::string_view last = options.reenter ? name.substr(name.rfind('/') + 1) : name;
+  if (options.name_scope && !last.empty()) name_scope_.emplace(graph_, last);
+  const std::string base = join_scopes(options.reenter ? "" : outer_name_, name);
   name_ = base;
   for (int suffix = 1; options.unique && data.variable_scope_counts.contains(name_); ++suffix) {
     name_ = fmt::format("{}_{}", base, suffix);
   }
+  if (options.reenter) outer_counts_ = data.variable_scope_counts;
   ++data.variable_scope_counts[name_];
   data.variable_scope = name_;
-  if (options.reuse != Reuse::kInherit) data.reuse = options.reuse;
+  if (options.reenter || options.reuse != Reuse::kInherit) data.reuse = options.reuse;
 }
 
 VariableScope::~VariableScope() {
   GraphData& data = Access::data(graph_);
-  // Numbering starts again when a scope is entered again, so that its layers can be reused.
-  const std::string inner = name_.empty() ? "" : name_ + "/";
   auto& counts = data.variable_scope_counts;
-  for (auto entry = counts.lower_bound(inner);
-       entry != counts.end() && entry->first.starts_with(inner);) {
-    entry = counts.erase(entry);
+  if (outer_counts_) {
+    counts = std::move(*outer_counts_);
+  } else {
+    // Numbering starts again when a scope is entered again, so that its layers can be reused.
+    const std::string inner = name_ + "/";
+    for (auto entry = counts.lower_bound(inner);
+         entry != counts.end() && entry->first.starts_with(inner);) {
+      entry = counts.erase(entry);
+    }
   }
   data.variable_scope = std::move(outer_name_);
   data.reuse = outer_reuse_;
