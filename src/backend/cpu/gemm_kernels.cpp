@@ -11,19 +11,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled. With a
-// sanitiser's checks on each access, the unrolled code would take minutes to compile.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SHARDLOOP_UNROLL
-#else
-#define SHARDLOOP_UNROLL _Pragma("GCC unroll 16")
-#endif
+#include "backend/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 // A tile's sums, a row of b and an element of a must fit the vector registers together.
 constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
@@ -35,46 +27,6 @@ constexpr int kDotColumns = kHas32Registers ? 5 : 4;
 
 // A shallower tile is finished before its part of c could be fetched.
 constexpr std::int64_t kMinDepthToPrefetchC = 32;
-
-template <class T>
-using Tag = hn::ScalableTag<T>;
-template <class T>
-using Vector = hn::Vec<Tag<T>>;
-template <class T>
-constexpr std::int64_t kLanes = hn::MaxLanes(Tag<T>());
-
-// Reads no more than `count` elements. The other lanes are zero.
-template <class T>
-HWY_INLINE Vector<T> load_first(const T* from, std::int64_t count) {
-  const Tag<T> d;
-  if (count >= kLanes<T>) return hn::LoadU(d, from);
-#if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_ALIGN T lanes[kLanes<T>] = {};
-  SHARDLOOP_UNROLL
-  for (int i = 0; i < kLanes<T> - 1; ++i) {
-    if (i < count) lanes[i] = from[i];
-  }
-  return hn::Load(d, lanes);
-#else
-  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
-#endif
-}
-
-template <class T>
-HWY_INLINE void store_first(Vector<T> value, T* to, std::int64_t count) {
-  const Tag<T> d;
-  if (count >= kLanes<T>) return hn::StoreU(value, d, to);
-#if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_ALIGN T lanes[kLanes<T>];
-  hn::Store(value, d, lanes);
-  SHARDLOOP_UNROLL
-  for (int i = 0; i < kLanes<T> - 1; ++i) {
-    if (i < count) to[i] = lanes[i];
-  }
-#else
-  hn::BlendedStore(value, hn::FirstN(d, count), d, to);
-#endif
-}
 
 // Takes an integer because the address may lie outside any object.
 HWY_INLINE void prefetch(std::uintptr_t address) {

@@ -1,0 +1,144 @@
+// Mathematical functions: Highway's, extended to the whole range of each type.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "backend/cpu/kernels/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/math_loops.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+// These come after foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backend/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace shardloop::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+template <class T>
+HWY_INLINE Vector<T> exp_of(Vector<T> x) {
+  const Tag<T> d;
+  // Large enough to overflow, but not to wrap the exponent around.
+  const Vector<T> limit = hn::Set(d, sizeof(T) == 4 ? 100 : 720);
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, hn::Min(x, limit)));
+}
+
+// `logarithm`, where `x` is positive and finite.
+template <class T>
+HWY_INLINE Vector<T> guard_log(Vector<T> x, Vector<T> logarithm) {
+  const Tag<T> d;
+  const Vector<T> edge = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, -kInfinity<T>),
+                                        hn::Set(d, std::numeric_limits<T>::quiet_NaN()));
+  const Vector<T> positive = hn::IfThenElse(hn::Eq(x, hn::Set(d, kInfinity<T>)), x, logarithm);
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), positive, edge);
+}
+
+template <class T, Prim kPrim>
+HWY_INLINE Vector<T> function_of(Vector<T> x) {
+  const Tag<T> d;
+  const Vector<T> one = hn::Set(d, 1);
+  if constexpr (kPrim == Prim::kExp) return exp_of<T>(x);
+  if constexpr (kPrim == Prim::kLog) return guard_log<T>(x, hn::Log(d, x));
+  if constexpr (kPrim == Prim::kLog1p) return guard_log<T>(hn::Add(x, one), hn::Log1p(d, x));
+  if constexpr (kPrim == Prim::kTanh) return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, x));
+  if constexpr (kPrim == Prim::kSigmoid) {
+    const Vector<T> small = exp_of<T>(hn::Neg(hn::Abs(x)));
+    return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
+  }
+}
+
+template <class T, Prim kPrim>
+HWY_FLATTEN void run_function(const Call& call, Slots slots, std::int64_t count) {
+  const Tag<T> d;
+  const Source<T> from = call.operand<T>(slots, 0);
+  T* to = call.result<T>(slots);
+  for (std::int64_t i = 0; i < count; i += kLanes<T>) {
+    hn::StoreU(function_of<T, kPrim>(hn::LoadU(d, from.at(i))), d, to + i);
+  }
+}
+
+// Highway subtracts multiples of a pi of limited length. That is too coarse for a large argument,
+// or one very near a zero of the function, and those few are left to the C library.
+template <class T, Prim kPrim>
+HWY_FLATTEN void run_wave(const Call& call, Slots slots, std::int64_t count) {
+  const Tag<T> d;
+  const Vector<T> largest = hn::Set(d, 30000);
+  const Vector<T> nearest = hn::Set(d, 0x1p-20);
+  const Source<T> from = call.operand<T>(slots, 0);
+  T* to = call.result<T>(slots);
+  for (std::int64_t i = 0; i < count; i += kLanes<T>) {
+    const Vector<T> x = hn::LoadU(d, from.at(i));
+    const Vector<T> y = kPrim == Prim::kSin ? hn::Sin(d, x) : hn::Cos(d, x);
+    const auto good =
+        hn::And(hn::Le(hn::Abs(x), largest), hn::Ge(hn::Abs(y), hn::Mul(hn::Abs(x), nearest)));
+    hn::StoreU(hn::IfThenElse(good, y, x), d, to + i);
+    if (hn::AllTrue(d, good)) continue;
+    HWY_ALIGN T done[kLanes<T>];
+    hn::Store(hn::IfThenElseZero(good, largest), d, done);
+    for (std::int64_t j = 0; j < std::min(kLanes<T>, count - i); ++j) {
+      if (done[j] == 0) to[i + j] = kPrim == Prim::kSin ? std::sin(to[i + j]) : std::cos(to[i + j]);
+    }
+  }
+}
+
+template <class T>
+T floor_mod(T x, T y) {
+  const T rest = std::fmod(x, y);
+  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+template <class T, Prim kPrim>
+void run_library(const Call& call, Slots slots, std::int64_t count) {
+  const Source<T> x = call.operand<T>(slots, 0);
+  const Source<T> y = call.operand<T>(slots, 1);
+  T* to = call.result<T>(slots);
+  for (std::int64_t i = 0; i < count; ++i) {
+    to[i] = kPrim == Prim::kPow ? std::pow(*x.at(i), *y.at(i)) : floor_mod(*x.at(i), *y.at(i));
+  }
+}
+
+template <class T>
+Call::Loop find_function(Prim prim) {
+  switch (prim) {
+    case Prim::kExp: return run_function<T, Prim::kExp>;
+    case Prim::kLog: return run_function<T, Prim::kLog>;
+    case Prim::kLog1p: return run_function<T, Prim::kLog1p>;
+    case Prim::kTanh: return run_function<T, Prim::kTanh>;
+    case Prim::kSigmoid: return run_function<T, Prim::kSigmoid>;
+    case Prim::kSin: return run_wave<T, Prim::kSin>;
+    case Prim::kCos: return run_wave<T, Prim::kCos>;
+    case Prim::kPow: return run_library<T, Prim::kPow>;
+    case Prim::kFloorMod: return run_library<T, Prim::kFloorMod>;
+    default: return nullptr;
+  }
+}
+
+Call::Loop find_math(Prim prim, DType dtype) {
+  if (dtype == DType::kFloat32) return find_function<float>(prim);
+  return dtype == DType::kFloat64 ? find_function<double>(prim) : nullptr;
+}
+
+}  // namespace
+}  // namespace shardloop::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shardloop::cpu {
+
+HWY_EXPORT(find_math);
+
+Call::Loop math_loop(Prim prim, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_math)(prim, dtype);
+}
+
+}  // namespace shardloop::cpu
+#endif

@@ -1,0 +1,70 @@
+// What every Highway source needs. Like those, it is compiled once for each instruction set.
+
+#if defined(SHARDLOOP_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SHARDLOOP_SIMD_INL_H
+#undef SHARDLOOP_SIMD_INL_H
+#else
+#define SHARDLOOP_SIMD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled. With a
+// sanitiser's checks on each access, the unrolled code would take minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SHARDLOOP_UNROLL
+#else
+#define SHARDLOOP_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace shardloop::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+template <class T>
+inline constexpr std::int64_t kLanes = hn::MaxLanes(Tag<T>());
+
+/// Reads no more than `count` elements. The other lanes are zero.
+template <class T>
+HWY_INLINE Vector<T> load_first(const T* from, std::int64_t count) {
+  const Tag<T> d;
+  if (count >= kLanes<T>) return hn::LoadU(d, from);
+#if HWY_MEM_OPS_MIGHT_FAULT
+  HWY_ALIGN T lanes[kLanes<T>] = {};
+  SHARDLOOP_UNROLL
+  for (int i = 0; i < kLanes<T> - 1; ++i) {
+    if (i < count) lanes[i] = from[i];
+  }
+  return hn::Load(d, lanes);
+#else
+  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+#endif
+}
+
+template <class T>
+HWY_INLINE void store_first(Vector<T> value, T* to, std::int64_t count) {
+  const Tag<T> d;
+  if (count >= kLanes<T>) return hn::StoreU(value, d, to);
+#if HWY_MEM_OPS_MIGHT_FAULT
+  HWY_ALIGN T lanes[kLanes<T>];
+  hn::Store(value, d, lanes);
+  SHARDLOOP_UNROLL
+  for (int i = 0; i < kLanes<T> - 1; ++i) {
+    if (i < count) to[i] = lanes[i];
+  }
+#else
+  hn::BlendedStore(value, hn::FirstN(d, count), d, to);
+#endif
+}
+
+}  // namespace shardloop::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
