@@ -1,7 +1,6 @@
 #include "backend/cpu/gemm.h"
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +12,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "backend/targets.h"
 #include "core/errors.h"
 #include "core/memory.h"
 #include "core/thread_pool.h"
@@ -23,20 +23,6 @@ namespace {
 // Surrounds c, and fills it beforehand.
 constexpr double kUntouched = -12345;
 constexpr std::int64_t kMargin = 19;
-
-// Calls `check` once for each instruction set that this machine has.
-template <class Check>
-void for_each_target(const Check& check) {
-  hwy::SetSupportedTargetsForTest(0);
-  for (std::int64_t rest = hwy::SupportedTargets(); rest != 0; rest &= rest - 1) {
-    const std::int64_t target = rest & -rest;
-    if ((target & (HWY_SCALAR | HWY_EMU128 | HWY_SSE4 | HWY_AVX3_DL)) != 0) continue;
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    check();
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
 
 template <class T>
 bool same_bits(const std::vector<T>& x, const std::vector<T>& y) {

@@ -66,6 +66,22 @@ HWY_FLATTEN void run_function(const Call& call, Slots slots, std::int64_t count)
   }
 }
 
+// Stores `y`, except that each lane of `count` that is not `good` becomes `exact(lane)`.
+template <class T, class Exact>
+HWY_INLINE void store_mended(Vector<T> y, hn::Mask<Tag<T>> good, T* to, std::int64_t count,
+                             const Exact& exact) {
+  const Tag<T> d;
+  if (hn::AllTrue(d, good)) return hn::StoreU(y, d, to);
+  HWY_ALIGN T lanes[kLanes<T>];
+  HWY_ALIGN T done[kLanes<T>];
+  hn::Store(y, d, lanes);
+  hn::Store(hn::IfThenElseZero(good, hn::Set(d, 1)), d, done);
+  for (std::int64_t lane = 0; lane < std::min(kLanes<T>, count); ++lane) {
+    if (done[lane] == 0) lanes[lane] = exact(lane);
+  }
+  hn::StoreU(hn::Load(d, lanes), d, to);
+}
+
 // Highway subtracts multiples of a pi of limited length. That is too coarse for a large argument,
 // or one very near a zero of the function, and those few are left to the C library.
 template <class T, Prim kPrim>
@@ -73,20 +89,50 @@ HWY_FLATTEN void run_wave(const Call& call, Slots slots, std::int64_t count) {
   const Tag<T> d;
   const Vector<T> largest = hn::Set(d, 30000);
   const Vector<T> nearest = hn::Set(d, 0x1p-20);
-  const Source<T> from = call.operand<T>(slots, 0);
+  const Source<T> source = call.operand<T>(slots, 0);
   T* to = call.result<T>(slots);
   for (std::int64_t i = 0; i < count; i += kLanes<T>) {
-    const Vector<T> x = hn::LoadU(d, from.at(i));
-    const Vector<T> y = kPrim == Prim::kSin ? hn::Sin(d, x) : hn::Cos(d, x);
+    const T* from = source.at(i);
+    const Vector<T> x = hn::LoadU(d, from);
+    const Vector<T> y = kPrim == Prim::kCos ? hn::Cos(d, x)
+                                            : hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, hn::Sin(d, x));
     const auto good =
         hn::And(hn::Le(hn::Abs(x), largest), hn::Ge(hn::Abs(y), hn::Mul(hn::Abs(x), nearest)));
-    hn::StoreU(hn::IfThenElse(good, y, x), d, to + i);
-    if (hn::AllTrue(d, good)) continue;
-    HWY_ALIGN T done[kLanes<T>];
-    hn::Store(hn::IfThenElseZero(good, largest), d, done);
-    for (std::int64_t j = 0; j < std::min(kLanes<T>, count - i); ++j) {
-      if (done[j] == 0) to[i + j] = kPrim == Prim::kSin ? std::sin(to[i + j]) : std::cos(to[i + j]);
+    store_mended(y, good, to + i, count - i, [from](std::int64_t lane) {
+      return kPrim == Prim::kCos ? std::cos(from[lane]) : std::sin(from[lane]);
+    });
+  }
+}
+
+// float64 has digits enough to take a float32 power by way of its logarithm.
+HWY_FLATTEN void run_float_power(const Call& call, Slots slots, std::int64_t count) {
+  const Tag<float> d;
+  const Tag<double> wide;
+  const hn::Half<Tag<float>> half;
+  const Source<float> bases = call.operand<float>(slots, 0);
+  const Source<float> exponents = call.operand<float>(slots, 1);
+  float* to = call.result<float>(slots);
+  for (std::int64_t i = 0; i < count; i += kLanes<float>) {
+    const float* base = bases.at(i);
+    const float* exponent = exponents.at(i);
+    hn::Vec<hn::Half<Tag<float>>> halves[2];
+    SHARDLOOP_UNROLL
+    for (std::int64_t k = 0; k < 2; ++k) {
+      const Vector<double> x = hn::PromoteTo(wide, hn::LoadU(half, base + k * kLanes<double>));
+      const Vector<double> y = hn::PromoteTo(wide, hn::LoadU(half, exponent + k * kLanes<double>));
+      const Vector<double> log = function_of<double, Prim::kLog>(hn::Abs(x));
+      halves[k] = hn::DemoteTo(half, exp_of<double>(hn::Mul(y, log)));
     }
+    const Vector<float> x = hn::LoadU(d, base);
+    const Vector<float> y = hn::LoadU(d, exponent);
+    const Vector<float> size = hn::Combine(d, halves[1], halves[0]);
+    const Vector<float> middle = hn::Mul(y, hn::Set(d, 0.5F));
+    const auto whole = hn::Eq(hn::Floor(y), y);
+    const auto odd = hn::And(whole, hn::Lt(hn::Floor(middle), middle));
+    // What remains has a negative base and a fraction for an exponent, or is like 0^0 and 1^inf.
+    const auto good = hn::AndNot(hn::IsNaN(size), hn::Or(whole, hn::Ge(x, hn::Zero(d))));
+    store_mended(hn::IfThenElse(odd, hn::CopySign(size, x), size), good, to + i, count - i,
+                 [=](std::int64_t lane) { return std::pow(base[lane], exponent[lane]); });
   }
 }
 
@@ -116,7 +162,7 @@ Call::Loop find_function(Prim prim) {
     case Prim::kSigmoid: return run_function<T, Prim::kSigmoid>;
     case Prim::kSin: return run_wave<T, Prim::kSin>;
     case Prim::kCos: return run_wave<T, Prim::kCos>;
-    case Prim::kPow: return run_library<T, Prim::kPow>;
+    case Prim::kPow: return sizeof(T) == 4 ? run_float_power : run_library<T, Prim::kPow>;
     case Prim::kFloorMod: return run_library<T, Prim::kFloorMod>;
     default: return nullptr;
   }
