@@ -56,6 +56,7 @@ std::string_view to_string(Prim prim) {
     case Prim::kPush: return "push";
     case Prim::kRow: return "row";
     case Prim::kCall: return "call";
+    case Prim::kCopy: return "copy";
     case Prim::kIf: return "if";
     case Prim::kWhile: return "while";
     case Prim::kAssert: return "assert";

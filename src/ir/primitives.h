@@ -69,6 +69,7 @@ enum class Prim : std::uint8_t {
   // An op that runs on its own, once its operands' shapes and values are known. ints: whether it
   // is an effect.
   kCall,
+  kCopy,  // To another buffer, once those are assigned.
 
   // Both carry values: operand i enters as parameter i, and leaves as result i. The first is the
   // predicate. A While's block runs for as long as that holds. An If may have further results.
@@ -76,7 +77,7 @@ enum class Prim : std::uint8_t {
   kWhile,
 
   // Effects, which keep their order and are never merged, folded or dropped.
-  kAssert,   // condition, data... text: the message.
+  kAssert,   // condition, data... text: the message. ints: the ErrorCode, if not kInvalidArgument.
   kEnqueue,  // ints: Queue, and the core or kOwnCore.
   kDequeue,
   kConverge,  // Fails unless every replica is here. It guards a kAllReduce.

@@ -1,4 +1,4 @@
-shardloop_room(cpu USES shardloop_ir hwy::hwy)
+shardloop_room(cpu USES shardloop_compiler hwy::hwy)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
 target_sources(shardloop_cpu PRIVATE ${kernels})
 

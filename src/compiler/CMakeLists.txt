@@ -1,0 +1,1 @@
+shardloop_room(compiler USES shardloop_ops)

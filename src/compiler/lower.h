@@ -1,0 +1,45 @@
+#pragma once
+
+// From the part of a graph that a run needs to a program of primitives, specialised on its shapes.
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "compiler/evaluator.h"
+#include "graph/node.h"
+#include "ir/program.h"
+
+namespace shardloop::compiler {
+
+struct FedValue {
+  graph::Edge edge;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+};
+
+struct Request {
+  graph::Edges fetches;
+  std::vector<graph::Node*> targets;  ///< Run for their effects.
+  std::vector<FedValue> feeds;
+  int cores = 1;
+  /// Keys the random ops that have no seed.
+  std::int64_t entropy = 0;
+  std::function<bool(const graph::Node&)> is_initialized;
+};
+
+struct Lowered {
+  ir::Program program;
+  /// The variable or random op behind each state slot.
+  std::vector<const graph::Node*> state;
+  /// The program is right for only as long as these variables stay uninitialised.
+  std::vector<const graph::Node*> uninitialized;
+  std::uint8_t queue_use = 0;
+};
+
+/// The callers of these two hold the graph's mutex, shared.
+Lowered lower(const Request& request, Evaluator evaluator);
+/// The `graph::QueueUse` bits of all that a request runs.
+std::uint8_t queue_use(const Request& request);
+
+}  // namespace shardloop::compiler

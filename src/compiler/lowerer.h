@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "compiler/lower.h"
+#include "compiler/op_lowerer.h"
+#include "compiler/state_scope.h"
+#include "core/errors.h"
+
+namespace shardloop::compiler {
+
+/// The walk over a graph. Ops that own regions are in lower_regions.cpp; the rest in lower.cpp.
+class Lowerer {
+ public:
+  Lowerer(const Request& request, Evaluator evaluator, Lowered& lowered);
+  void run();
+
+ private:
+  /// The state that an op with regions changes, on its way through them.
+  struct Threaded {
+    std::vector<const graph::Node*> nodes;
+    ir::Vals values;
+  };
+  /// What is known of the rows of a stack that a loop exported.
+  struct Rows {
+    Shape shape;
+    ir::Val same;  ///< Every row, if they are all one value from outside the loop.
+  };
+  struct Branch;
+
+  template <class Work>
+  auto blaming(const graph::Node& node, const Work& work) {
+    try {
+      return work();
+    } catch (const Error& error) {
+      throw_with_context(error, node.describe());
+    }
+  }
+
+  void add_feeds();
+  ir::Val add_slot(const graph::Node& state);
+  ir::Val initial_value(const graph::Node& state);
+  ir::Val value_of(graph::Edge edge) const;
+  void lower_nodes(const std::vector<graph::Node*>& nodes, StateScope& scope);
+  ir::Vals lower_node(const graph::Node& node, StateScope& scope);
+  ir::Vals lower_op(const graph::Node& node, StateScope& scope);
+  /// `value`, checked against what the graph says of its shape.
+  static ir::Val fit(ir::Val value, const Shape& known);
+  static ir::Val initialized(ir::Val value, const graph::Node& state);
+
+  static Threaded take_state(const graph::Node& node, const StateScope& scope);
+  static void commit_state(const Threaded& state, StateScope& scope);
+  ir::Vals inline_region(const graph::Region& region, const ir::Vals& params, Threaded& state,
+                         const StateScope& outer);
+  bool attempt(ir::Block& block, FunctionRef<void()> lower_inside);
+  ir::Val usable_outside(ir::Val value, ir::ValueId first_inside);
+  ir::Val placeholder_value(const ir::Type& type);
+  ir::Vals lower_if(const graph::Node& node, StateScope& scope);
+  ir::Vals inline_if(const graph::Node& node, int taken, StateScope& scope);
+  Branch lower_branch(const graph::Node& node, int index, const std::vector<ir::Type>& carried,
+                      Threaded state, const StateScope& scope);
+  ir::Vals lower_while(const graph::Node& node, StateScope& scope);
+  ir::Vals exported_rows(const graph::Node& node, bool lowered);
+  ir::Vals lower_loop_row(const graph::Node& node, StateScope& scope);
+  ir::Vals lower_replicate(const graph::Node& node, StateScope& scope);
+
+  const Request& request_;
+  Lowered& lowered_;
+  ir::Builder builder_;
+  OpLowerer ops_;
+  std::map<graph::Edge, ir::Val> feeds_;
+  std::unordered_map<const graph::Node*, ir::Vals> outputs_;
+  std::unordered_map<const graph::Node*, ir::Val> slots_;
+  std::unordered_set<ir::ValueId> slot_values_;
+  std::unordered_map<ir::ValueId, Rows> stacks_;
+};
+
+}  // namespace shardloop::compiler

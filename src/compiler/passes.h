@@ -1,0 +1,39 @@
+#pragma once
+
+// The passes that turn a program into another. Each keeps every value's type, and leaves no dead
+// code behind.
+
+#include <optional>
+
+#include "compiler/evaluator.h"
+#include "ir/builder.h"
+
+namespace shardloop::compiler {
+
+/// Drops what neither a result nor an effect depends on, values carried by loops included.
+void prune(ir::Program& program);
+
+/// Computes the instructions whose operands are constants.
+void fold(ir::Program& program, Evaluator evaluator);
+/// The constant that one instruction folds to, if it should.
+ir::Val folded(ir::Builder& builder, const ir::Instr& instr, Evaluator evaluator);
+
+/// Applies identities that keep every bit of a result, and folds what they uncover.
+void simplify(ir::Program& program, Evaluator evaluator);
+
+/// Computes once what is computed twice.
+void merge(ir::Program& program);
+
+/// Turns a sum over replicas of large products, such as weight gradients, into one deeper product.
+void sum_products(ir::Program& program);
+
+/// Expresses sums over replicas as plain reductions, for a back end whose replicas share memory.
+void expand_collectives(ir::Program& program);
+
+/// Gathers element-wise instructions, what they read and their reductions into kFused ones.
+void fuse(ir::Program& program);
+
+/// Orders instructions so that replicas meet as seldom as possible.
+void schedule(ir::Program& program);
+
+}  // namespace shardloop::compiler

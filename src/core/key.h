@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <type_traits>
+
+#include "shardloop/shape.h"
+
+namespace shardloop {
+
+/// Packs values into bytes, to look something up by.
+class Key {
+ public:
+  template <class T>
+    requires std::is_scalar_v<T>
+  Key& add(T value) {
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof(T));
+    return *this;
+  }
+
+  /// Any contiguous range of scalars.
+  template <class List>
+  Key& add_list(const List& list) {
+    add(list.size());
+    if (!list.empty()) {
+      bytes_.append(reinterpret_cast<const char*>(list.data()), list.size() * sizeof(list[0]));
+    }
+    return *this;
+  }
+
+  Key& add(const Shape& shape) {
+    add(shape.has_rank());
+    return shape.has_rank() ? add_list(shape.dims()) : *this;
+  }
+
+  const std::string& bytes() const { return bytes_; }
+
+ private:
+  std::string bytes_;
+};
+
+}  // namespace shardloop
