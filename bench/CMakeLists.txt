@@ -6,3 +6,6 @@ add_executable(gemm_bench gemm_bench.cpp)
 shardloop_internal(gemm_bench)
 target_link_libraries(gemm_bench PRIVATE benchmark::benchmark hwy::hwy OpenMP::OpenMP_CXX
                                          ${DNNL_LIBRARY})
+
+add_executable(step_bench step_bench.cpp)
+target_link_libraries(step_bench PRIVATE shardloop benchmark::benchmark)

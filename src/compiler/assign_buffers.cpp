@@ -213,7 +213,8 @@ class BlockAssigner {
     }
     for (std::size_t i = 0; is_control_flow(instr.prim) && i < instr.operands.size(); ++i) {
       ValueId& operand = instr.operands[i];
-      if (all_.place(operand) != Place{buffers[i]}) operand = copy(operand, buffers[i], instr.origin);
+      if (all_.place(operand) != Place{buffers[i]})
+        operand = copy(operand, buffers[i], instr.origin);
       for (const ir::Block& inner : instr.blocks) all_.set_place(inner.params[i], {buffers[i]});
     }
     block_.instrs.push_back(&instr);

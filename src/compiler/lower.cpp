@@ -64,7 +64,8 @@ void order_queue_ends(std::vector<Node*>& nodes, std::uint8_t use) {
   }
   if ((use & graph::kFillsInfeed) != 0 && (use & graph::kDrainsInfeed) != 0) {
     std::vector<Node*> fillers = nodes;
-    std::erase_if(fillers, [](Node* node) { return (node->queue_use() & graph::kFillsInfeed) == 0; });
+    std::erase_if(fillers,
+                  [](Node* node) { return (node->queue_use() & graph::kFillsInfeed) == 0; });
     const std::vector<Node*> early = dependencies(std::move(fillers), [](Edge) { return true; });
     std::ranges::stable_partition(nodes, [&](const Node* node) {
       return std::ranges::binary_search(early, node->id, {}, &Node::id);
@@ -174,9 +175,11 @@ Vals Lowerer::lower_node(const Node& node, StateScope& scope) {
     case Form::kLoopRow: return lower_loop_row(node, scope);
     case Form::kReplicate: return lower_replicate(node, scope);
     case Form::kIsInitialized:
-      return {builder_.constant(Tensor::scalar(static_cast<bool>(scope.read(*node.inputs[0].node))))};
+      return {
+          builder_.constant(Tensor::scalar(static_cast<bool>(scope.read(*node.inputs[0].node))))};
     case Form::kPlaceholder:
-      if (std::ranges::any_of(request_.feeds, [&](auto& feed) { return feed.edge.node == &node; })) {
+      if (std::ranges::any_of(request_.feeds,
+                              [&](auto& feed) { return feed.edge.node == &node; })) {
         return {};
       }
       invalid("{}: this placeholder needs a feed of {}{}", node.describe(), node.outputs[0]->dtype,
@@ -209,7 +212,9 @@ Vals Lowerer::lower_op(const Node& node, StateScope& scope) {
     const Val step = scope.latest(node);
     scope.write(node, step + 1.0);
     values.insert(values.end(), {step, ir::replica_id(builder_, std::max(replicas, 1))});
-    const auto is_zero = [&](const char* key) { return std::get<std::int64_t>(node.attrs.at(key)) == 0; };
+    const auto is_zero = [&](const char* key) {
+      return std::get<std::int64_t>(node.attrs.at(key)) == 0;
+    };
     if (is_zero("seed") && is_zero("seed2")) {
       seeded = node.attrs;
       seeded["seed"] = request_.entropy;

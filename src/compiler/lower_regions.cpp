@@ -258,7 +258,8 @@ Vals Lowerer::exported_rows(const Node& node, bool lowered) {
   for (const graph::Export& exported : node.exports) {
     const graph::ValueInfo& info = exported.edge.info();
     rows.push_back(lowered ? value_of(exported.edge) : placeholder_value({info.dtype, info.shape}));
-    append(rows, ops_.apply(ops::find_op("Shape"), {{"out_type", DType::kInt64}}, {rows.back()}, 0));
+    append(rows,
+           ops_.apply(ops::find_op("Shape"), {{"out_type", DType::kInt64}}, {rows.back()}, 0));
   }
   return rows;
 }
@@ -279,7 +280,8 @@ Vals Lowerer::lower_while(const Node& node, StateScope& scope) {
     Vals carried{blaming(node, [&] { return fit(holds, {}); })};
     append(carried, values);
     for (std::size_t i = 0; i < state.nodes.size(); ++i) {
-      carried.push_back(blaming(node, [&] { return initialized(state.values[i], *state.nodes[i]); }));
+      carried.push_back(
+          blaming(node, [&] { return initialized(state.values[i], *state.nodes[i]); }));
     }
     carried.push_back(iterations);
     return carried;

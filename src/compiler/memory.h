@@ -29,7 +29,8 @@ inline constexpr std::size_t kPlannedSpaces = 4;
 struct Buffer {
   Space space = Space::kArena;
   std::int64_t size = 0;
-  /// An offset in a planned space; otherwise the constant's id, or the parameter's or fetch's index.
+  /// An offset in a planned space; otherwise the constant's id, or the parameter's or fetch's
+  /// index.
   std::int64_t position = 0;
   /// For a planned one: the outermost block that uses it.
   const ir::Block* block = nullptr;
@@ -54,7 +55,8 @@ struct Memory {
 
 /// Gives every value a buffer, and adds the kCopy instructions that are then needed. Afterwards a
 /// carried value has one buffer as operand, parameter, block result and result, and so has a state
-/// slot. With `in_place`, results overwrite what is no longer needed, instead of being copied there.
+/// slot. With `in_place`, results overwrite what is no longer needed, instead of being copied
+/// there.
 Memory assign_buffers(ir::Program& program, bool in_place);
 
 /// Lays the planned buffers out.

@@ -26,7 +26,8 @@ namespace shardloop::compiler {
 
 class OpLowerer {
  public:
-  OpLowerer(ir::Builder& builder, Evaluator evaluator) : builder_(&builder), evaluator_(evaluator) {}
+  OpLowerer(ir::Builder& builder, Evaluator evaluator)
+      : builder_(&builder), evaluator_(evaluator) {}
 
   /// Gives the op's outputs, then the new value of each variable that it writes. `values` are as in
   /// `graph::Lowering`. An op whose shapes or static inputs are not known yet becomes a kCall.

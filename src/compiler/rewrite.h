@@ -17,7 +17,8 @@ using Enclosures = std::vector<Enclosure>;
 
 /// Gives the values that replace an instruction's results, or nothing to keep it. It may change
 /// the instruction's operands to equal values.
-using RewriteRule = FunctionRef<std::optional<ir::Vals>(ir::Builder&, ir::Instr&, const Enclosures&)>;
+using RewriteRule =
+    FunctionRef<std::optional<ir::Vals>(ir::Builder&, ir::Instr&, const Enclosures&)>;
 
 /// Applies `rule` to each instruction in order, and to those that it emits, then prunes.
 void rewrite(ir::Program& program, RewriteRule rule);

@@ -23,7 +23,8 @@ std::int64_t bytes_of(const CoreQueues::Item& item) {
 void copy_item(CoreQueues::Item& to, const CoreQueues::Item& from) {
   to.resize(from.size());
   for (std::size_t i = 0; i < from.size(); ++i) {
-    if (!to[i].has_value() || to[i].dtype() != from[i].dtype() || to[i].shape() != from[i].shape()) {
+    if (!to[i].has_value() || to[i].dtype() != from[i].dtype() ||
+        to[i].shape() != from[i].shape()) {
       to[i] = uninitialized_tensor(from[i].dtype(), from[i].shape());
     }
     copy_elements(from[i].dtype(), to[i].bytes(), from[i].bytes(), from[i].size());

@@ -27,7 +27,8 @@ class CoreQueues {
                      BeforeWait before_wait);
   /// Never waits.
   void enqueue(ir::Queue which, std::int64_t core, const Item& item);
-  Item dequeue(ir::Queue which, std::int64_t core, const Patience& patience, BeforeWait before_wait);
+  Item dequeue(ir::Queue which, std::int64_t core, const Patience& patience,
+               BeforeWait before_wait);
   /// Takes back an item that `dequeue` gave.
   void recycle(ir::Queue which, std::int64_t core, Item item);
 
@@ -43,7 +44,8 @@ class CoreQueues {
   };
 
   Queue& queue(ir::Queue which, std::int64_t core);
-  void wait(Lock& lock, const Patience& patience, BeforeWait before_wait, FunctionRef<bool()> ready);
+  void wait(Lock& lock, const Patience& patience, BeforeWait before_wait,
+            FunctionRef<bool()> ready);
 
   Monitor* monitor_;
   int cores_;

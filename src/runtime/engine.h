@@ -22,7 +22,8 @@ class Engine {
                           cpu::Host& host);
 
   /// Runs an op that has a lowering. The program for each set of shapes is cached.
-  std::vector<Tensor> run(const ir::OpCall& call, const std::vector<Tensor>& inputs, cpu::Host& host);
+  std::vector<Tensor> run(const ir::OpCall& call, const std::vector<Tensor>& inputs,
+                          cpu::Host& host);
 
  private:
   struct OpProgram {

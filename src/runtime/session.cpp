@@ -109,9 +109,9 @@ class Session::State {
 
   compiler::Request request_for(const Fetches& fetches, const Feeds& feeds) {
     compiler::Request request{
-        .cores = cores_,
-        .entropy = entropy_,
-        .is_initialized = [this](const graph::Node& node) { return store_.is_initialized(node); }};
+        .cores = cores_, .entropy = entropy_, .is_initialized = [this](const graph::Node& node) {
+          return store_.is_initialized(node);
+        }};
     for (const Fetch& fetch : fetches.list) {
       if (fetch.value) {
         request.fetches.push_back(own(fetch.value));
@@ -155,7 +155,8 @@ class Session::State {
     }
     for (const Feed& feed : feeds) {
       const graph::Edge edge = own(feed.value);
-      if (!feed.tensor.has_value()) invalid("{}: the tensor fed has no value", edge.node->describe());
+      if (!feed.tensor.has_value())
+        invalid("{}: the tensor fed has no value", edge.node->describe());
       key.add(edge.node->id).add(edge.index).add(feed.tensor.dtype()).add(feed.tensor.shape());
     }
     return key;
@@ -196,7 +197,8 @@ class Session::State {
                               const runtime::Patience& patience) {
     std::vector<std::byte*> parameters;
     parameters.reserve(feeds.size() + compiled.cells.size());
-    for (const Feed& feed : feeds) parameters.push_back(const_cast<std::byte*>(feed.tensor.bytes()));
+    for (const Feed& feed : feeds)
+      parameters.push_back(const_cast<std::byte*>(feed.tensor.bytes()));
     for (Cell* cell : compiled.cells) parameters.push_back(cell->value.bytes());
     runtime::VariableStore::Claim claim(store_, compiled.uses);
     claim.acquire(patience);

@@ -15,7 +15,11 @@ class SessionHost final : public cpu::Host {
  public:
   SessionHost(Engine& engine, CoreQueues& queues, VariableStore::Claim& claim,
               const Patience& patience, std::uint8_t queue_use)
-      : engine_(engine), queues_(queues), claim_(claim), patience_(patience), queue_use_(queue_use) {}
+      : engine_(engine),
+        queues_(queues),
+        claim_(claim),
+        patience_(patience),
+        queue_use_(queue_use) {}
 
   void poll() override { patience_.check(); }
   std::vector<Tensor> call(const ir::OpCall& call, const std::vector<Tensor>& inputs) override;

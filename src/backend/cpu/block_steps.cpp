@@ -171,8 +171,8 @@ std::unique_ptr<Step> make_block_step(StepSource& source, const ir::Block& block
       (instr.replicas > 1 ? phase : steps).push_back(make_leaf_step(source, instr));
     }
     if (ends[i] == i && !phase.empty()) {
-      steps.push_back(
-          std::make_unique<Phase>(std::exchange(phase, {}), instr.replicas, !instr.is_per_replica()));
+      steps.push_back(std::make_unique<Phase>(std::exchange(phase, {}), instr.replicas,
+                                              !instr.is_per_replica()));
     }
   }
   return std::make_unique<Sequence>(std::move(steps));

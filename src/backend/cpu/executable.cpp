@@ -44,7 +44,8 @@ std::vector<Tensor> Executable::make_results() const {
     }
     Recent& recent = recent_[i];
     if (recent[0].use_count() != 1) std::swap(recent[0], recent[1]);
-    if (recent[0].use_count() != 1) recent[0] = allocate_elements(type.dtype, type.shape.elements());
+    if (recent[0].use_count() != 1)
+      recent[0] = allocate_elements(type.dtype, type.shape.elements());
     results[i] = Tensor::wrap(type.dtype, type.shape, recent[0]);
   }
   return results;

@@ -115,7 +115,8 @@ class TensorStep final : public Step {
       const bool text = data.dtype() == DType::kString && data.shape() == Shape();
       message += (i == 1 ? ": " : " ") + (text ? data.item<std::string>() : to_string(data));
     }
-    const auto code = ints_.empty() ? ErrorCode::kInvalidArgument : static_cast<ErrorCode>(ints_[0]);
+    const auto code =
+        ints_.empty() ? ErrorCode::kInvalidArgument : static_cast<ErrorCode>(ints_[0]);
     blame_(lane, [&] { throw_error(code, message); });
   }
 

@@ -13,7 +13,8 @@ Tensor TypedSlot::load(const Lane& lane) const {
 
 void TypedSlot::store(const Lane& lane, const Tensor& tensor, bool share) const {
   if (tensor.dtype() != type.dtype || !tensor.shape().is_compatible_with(type.shape)) {
-    invalid("expected {}{}, but found {}{}", type.dtype, type.shape, tensor.dtype(), tensor.shape());
+    invalid("expected {}{}, but found {}{}", type.dtype, type.shape, tensor.dtype(),
+            tensor.shape());
   }
   if (type.is_dynamic()) {
     box(lane) = Box(share ? tensor : tensor.clone());
@@ -42,7 +43,9 @@ Slot StepSource::slot(ir::ValueId value) {
       slot.constant = constants.emplace_back(program_->values[buffer.position].constant).bytes();
       break;
     case Space::kParameter: slot.base = supplied; break;
-    case Space::kFetch: slot.base = supplied + static_cast<int>(program_->main.params.size()); break;
+    case Space::kFetch:
+      slot.base = supplied + static_cast<int>(program_->main.params.size());
+      break;
     default: slot.base = static_cast<int>(buffer.space); slot.offset += buffer.position * unit;
   }
   return slot;

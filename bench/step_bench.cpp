@@ -1,0 +1,86 @@
+// Whole training steps: forward, backward and update in float32, fed from the caller's memory and
+// returning the loss. They are the `softmax`, `mlp_small` and `mlp` steps of workloads.py.
+
+#include <benchmark/benchmark.h>
+
+#include <random>
+#include <vector>
+
+#include "shardloop/shardloop.h"
+
+namespace shardloop {
+namespace {
+
+constexpr std::int64_t kPixels = 784;
+constexpr std::int64_t kHidden = 800;
+constexpr std::int64_t kClasses = 10;
+
+struct Workload {
+  std::int64_t batch;
+  bool has_hidden_layer;  // With Adam; otherwise with SGD.
+  int replicas = 0;       // Not replicated if 0.
+};
+
+Value train_step(const Workload& workload, Value x, const Value& labels) {
+  DenseOptions options{.kernel_initializer = truncated_normal_initializer(0, 0.02),
+                       .bias_initializer = truncated_normal_initializer(0, 0.02)};
+  if (workload.has_hidden_layer) x = relu(dense(x, kHidden, options));
+  const Value loss = reduce_mean(sparse_softmax_cross_entropy(labels, dense(x, kClasses, options)));
+
+  Adam adam(1e-4);
+  GradientDescent sgd(0.01);
+  Optimizer& plain = workload.has_hidden_layer ? static_cast<Optimizer&>(adam) : sgd;
+  CrossShardOptimizer sharded(plain);
+  const ControlDependencies after(x.graph(),
+                                  {(workload.replicas > 0 ? sharded : plain).minimize(loss)});
+  return identity(loss);
+}
+
+Feeds random_batch(const Value& x, const Value& labels) {
+  std::mt19937 random(0);
+  Feeds feeds{{x, Tensor(x.dtype(), x.shape())}, {labels, Tensor(labels.dtype(), labels.shape())}};
+  for (float& pixel : feeds[0].tensor.data<float>()) {
+    pixel = std::uniform_real_distribution<float>()(random);
+  }
+  for (std::int32_t& label : feeds[1].tensor.data<std::int32_t>()) {
+    label = std::uniform_int_distribution<std::int32_t>(0, kClasses - 1)(random);
+  }
+  return feeds;
+}
+
+void step(benchmark::State& state, const Workload& workload) {
+  const Graph graph;
+  graph.set_seed(0);
+  const Value x = placeholder(graph, DType::kFloat32, {workload.batch, kPixels});
+  const Value labels = placeholder(graph, DType::kInt32, {workload.batch});
+  const auto replica = [&](const std::vector<Value>& in) {
+    return train_step(workload, in[0], in[1]);
+  };
+  const Value loss =
+      workload.replicas == 0
+          ? replica({x, labels})
+          : reduce_mean(shard(graph, replica, {x, labels}, {.shards = workload.replicas})[0]);
+
+  Session session(graph);
+  session.run(variables_initializer(graph));
+  const Feeds feeds = random_batch(x, labels);
+  const float first = session.eval(loss, feeds).item<float>();
+  float last = first;
+  for ([[maybe_unused]] auto iteration : state) last = session.eval(loss, feeds).item<float>();
+  if (!(last < first)) state.SkipWithError("the loss did not fall");
+}
+
+void in_wall_time(benchmark::internal::Benchmark* benchmark) {
+  benchmark->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
+BENCHMARK_CAPTURE(step, softmax, {100, false})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp_small, {10, true})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp, {1024, true})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp_1_replica, {1024, true, 1})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp_8_replicas, {1024, true, 8})->Apply(in_wall_time);
+
+}  // namespace
+}  // namespace shardloop
+
+BENCHMARK_MAIN();

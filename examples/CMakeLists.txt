@@ -1,0 +1,2 @@
+add_executable(mnist mnist.cpp)
+target_link_libraries(mnist PRIVATE shardloop::shardloop)
