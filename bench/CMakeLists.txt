@@ -9,3 +9,7 @@ target_link_libraries(gemm_bench PRIVATE benchmark::benchmark hwy::hwy OpenMP::O
 
 add_executable(step_bench step_bench.cpp)
 target_link_libraries(step_bench PRIVATE shardloop benchmark::benchmark)
+
+add_executable(kernel_bench kernel_bench.cpp)
+shardloop_internal(kernel_bench)
+target_link_libraries(kernel_bench PRIVATE benchmark::benchmark)

@@ -94,8 +94,9 @@ HWY_FLATTEN void run_wave(const Call& call, Slots slots, std::int64_t count) {
   for (std::int64_t i = 0; i < count; i += kLanes<T>) {
     const T* from = source.at(i);
     const Vector<T> x = hn::LoadU(d, from);
-    const Vector<T> y = kPrim == Prim::kCos ? hn::Cos(d, x)
-                                            : hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, hn::Sin(d, x));
+    const Vector<T> y = kPrim == Prim::kCos
+                            ? hn::Cos(d, x)
+                            : hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, hn::Sin(d, x));
     const auto good =
         hn::And(hn::Le(hn::Abs(x), largest), hn::Ge(hn::Abs(y), hn::Mul(hn::Abs(x), nearest)));
     store_mended(y, good, to + i, count - i, [from](std::int64_t lane) {
