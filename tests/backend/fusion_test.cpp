@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include "backend/cpu/kernels/passes.h"
@@ -210,30 +211,31 @@ TEST_F(FusionTest, RandomFusionsHaveTheBitsOfTheirSteps) {
 }
 
 TEST_F(FusionTest, FormulasTakeOnePassAndKeepTheBits) {
-  const std::vector<std::pair<std::string_view, std::size_t>> cases{
-      {"abcb-d*+!e*fcc*f-g*+!#h+/-!", 1},  // Adam.
-      {"aedcb-*b+!*hcc*f-g*f+!#+/-!", 1},  // The same, commuted.
-      {"abc*d#e+/-!", 1},
-      {"abb*a-c*+!", 1},
-      {"aba-c*+!", 1},
-      {"ab*cd*+!", 1},
-      {"cab*+!", 1},
-      {"abc*-!", 1},
-      {"ab-c*!", 1},
-      {"ab*c*!", 1},
-      {"ab+c+!", 1},
-      {"ab+c^!", 1},
-      {"ab<cd?!", 1},
-      {"ab[cd?!", 1},
-      {"ab=cd?!", 1},
-      {"ab*!c+!", 2}};  // The product is needed too.
-  for (const auto& [formula, passes] : cases) {
+  // The passes when all inputs are arrays, and when d, e, g and h are splats.
+  const std::vector<std::tuple<std::string_view, std::size_t, std::size_t>> cases{
+      {"abcb-d*+!e*fcc*f-g*+!#h+/-!", 3, 1},  // Adam.
+      {"aedcb-*b+!*hcc*f-g*f+!#+/-!", 3, 1},  // The same, commuted.
+      {"abc*d#e+/-!", 1, 5},
+      {"abb*a-c*+!", 1, 1},
+      {"aba-c*+!", 1, 1},
+      {"ab*cd*+!", 1, 1},
+      {"cab*+!", 1, 1},
+      {"abc*-!", 1, 1},
+      {"ab-c*!", 1, 1},
+      {"ab*c*!", 1, 1},
+      {"ab+c+!", 1, 1},
+      {"ab+c^!", 1, 1},
+      {"ab<cd?!", 1, 1},
+      {"ab[cd?!", 1, 1},
+      {"ab=cd?!", 1, 1},
+      {"ab*!c+!", 2, 2}};  // The product is needed too.
+  for (const auto& [formula, without, with_splats] : cases) {
     SCOPED_TRACE(formula);
     for (const bool splats : {false, true}) {
       start({1100});
       for (int i = 0; i < 8; ++i) input(kFloat32, splats && i > 2 && i != 5 ? Dims() : Dims{1100});
       postfix(formula);
-      EXPECT_TRUE(splats || pass_count() == passes) << pass_count();
+      EXPECT_EQ(pass_count(), splats ? with_splats : without);
       check(random_places());
     }
   }

@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstdint>
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled. With a
@@ -36,7 +37,9 @@ template <class T>
 HWY_INLINE Vector<T> load_first(const T* from, std::int64_t count) {
   const Tag<T> d;
   if (count >= kLanes<T>) return hn::LoadU(d, from);
-#if HWY_MEM_OPS_MIGHT_FAULT
+  // Highway distrusts AVX2's masked load, since AMD's manual lets unused lanes fault. No processor
+  // does so, and compilers emit it. Going through memory would stall for a dozen cycles.
+#if HWY_MEM_OPS_MIGHT_FAULT && (HWY_TARGET != HWY_AVX2 || HWY_IS_ASAN || HWY_IS_MSAN)
   HWY_ALIGN T lanes[kLanes<T>] = {};
   SHARDLOOP_UNROLL
   for (int i = 0; i < kLanes<T> - 1; ++i) {
@@ -44,8 +47,23 @@ HWY_INLINE Vector<T> load_first(const T* from, std::int64_t count) {
   }
   return hn::Load(d, lanes);
 #else
-  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  return hn::MaskedLoad(hn::FirstN(d, std::max<std::int64_t>(count, 0)), d, from);
 #endif
+}
+
+/// Stores fewer lanes than `value` has: a half, a quarter and so on, as `count` has those bits.
+template <class D>
+HWY_INLINE void store_halves(hn::Vec<D> value, hn::TFromD<D>* to, std::int64_t count) {
+  const hn::Half<D> half;
+  constexpr std::int64_t kHalf = hn::MaxLanes(half);
+  auto rest = hn::LowerHalf(half, value);
+  if (count >= kHalf) {
+    hn::StoreU(rest, half, to);
+    rest = hn::UpperHalf(half, value);
+    to += kHalf;
+    count -= kHalf;
+  }
+  if constexpr (kHalf > 1) store_halves<hn::Half<D>>(rest, to, count);
 }
 
 template <class T>
@@ -53,12 +71,7 @@ HWY_INLINE void store_first(Vector<T> value, T* to, std::int64_t count) {
   const Tag<T> d;
   if (count >= kLanes<T>) return hn::StoreU(value, d, to);
 #if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_ALIGN T lanes[kLanes<T>];
-  hn::Store(value, d, lanes);
-  SHARDLOOP_UNROLL
-  for (int i = 0; i < kLanes<T> - 1; ++i) {
-    if (i < count) to[i] = lanes[i];
-  }
+  store_halves<Tag<T>>(value, to, count);
 #else
   hn::BlendedStore(value, hn::FirstN(d, count), d, to);
 #endif

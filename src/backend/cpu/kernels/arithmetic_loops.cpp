@@ -18,6 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {
 
+using formulas::Fixed;
 using formulas::In;
 using formulas::Keep;
 using formulas::Op;
@@ -60,6 +61,8 @@ template <Prim kPrim, class... Operands>
 constexpr int kOperands<Op<kPrim, Operands...>> = std::max({kOperands<Operands>...});
 template <int kIndex, class Step>
 constexpr int kOperands<Keep<kIndex, Step>> = kOperands<Step>;
+template <class Formula, class... Splats>
+constexpr int kOperands<Fixed<Formula, Splats...>> = kOperands<Formula>;
 
 template <class Formula>
 constexpr int kResults = 1;
@@ -67,6 +70,8 @@ template <Prim kPrim, class... Operands>
 constexpr int kResults<Op<kPrim, Operands...>> = std::max({kResults<Operands>...});
 template <int kIndex, class Step>
 constexpr int kResults<Keep<kIndex, Step>> = std::max(kIndex + 1, kResults<Step>);
+template <class Formula, class... Splats>
+constexpr int kResults<Fixed<Formula, Splats...>> = kResults<Formula>;
 
 template <class V>
 struct Evaluator {
@@ -85,6 +90,10 @@ struct Evaluator {
   HWY_INLINE V operator()(Keep<kIndex, Step>) const {
     return results[kIndex] = (*this)(Step());
   }
+  template <class Formula, class... Splats>
+  HWY_INLINE V operator()(Fixed<Formula, Splats...>) const {
+    return (*this)(Formula());
+  }
 };
 
 template <class T, class Formula>
@@ -92,24 +101,36 @@ void run_formula(const Call& call, Slots slots, std::int64_t count) {
   const Tag<T> d;
   constexpr int kIn = kOperands<Formula>;
   constexpr int kOut = kResults<Formula>;
-  constexpr std::int64_t kStride = std::min(kBlock, 2 * kLanes<T>);
+  constexpr unsigned kSplats = formulas::kSplats<Formula>;
+  constexpr int kVectors = std::min<int>(2, kBlock / kLanes<T>);
   Source<T> from[kIn];
+  Vector<T> splats[kIn];
   T* to[kOut];
   SHARDLOOP_UNROLL
-  for (int k = 0; k < kIn; ++k) from[k] = call.operand<T>(slots, k);
+  for (int k = 0; k < kIn; ++k) {
+    from[k] = call.operand<T>(slots, k);
+    if constexpr (kSplats != 0) from[k].mask = -1;
+    splats[k] = hn::LoadU(d, from[k].data);
+  }
   SHARDLOOP_UNROLL
   for (int k = 0; k < kOut; ++k) to[k] = call.result<T>(slots, k);
 
-  for (std::int64_t i = 0; i < count; i += kStride) {
+  for (std::int64_t i = 0; i < count; i += kVectors * kLanes<T>) {
+    Vector<T> results[kVectors][kOut];
     SHARDLOOP_UNROLL
-    for (std::int64_t j = 0; j < kStride; j += kLanes<T>) {
+    for (int j = 0; j < kVectors; ++j) {
       Vector<T> operands[kIn];
-      Vector<T> results[kOut];
       SHARDLOOP_UNROLL
-      for (int k = 0; k < kIn; ++k) operands[k] = hn::LoadU(d, from[k].at(i) + j);
-      results[0] = Evaluator<Vector<T>>{operands, results}(Formula());
+      for (int k = 0; k < kIn; ++k) {
+        const bool splat = (kSplats >> k & 1U) != 0;
+        operands[k] = splat ? splats[k] : hn::LoadU(d, from[k].at(i) + j * kLanes<T>);
+      }
+      results[j][0] = Evaluator<Vector<T>>{operands, results[j]}(Formula());
+    }
+    SHARDLOOP_UNROLL
+    for (int k = 0; k < kOut; ++k) {
       SHARDLOOP_UNROLL
-      for (int k = 0; k < kOut; ++k) hn::StoreU(results[k], d, to[k] + i + j);
+      for (int j = 0; j < kVectors; ++j) hn::StoreU(results[j][k], d, to[k] + i + j * kLanes<T>);
     }
   }
 }

@@ -17,8 +17,18 @@ struct Op {};
 /// A step that is also needed elsewhere, as the result of this number. The root is result 0.
 template <int kIndex, class Step>
 struct Keep {};
+/// A formula only for when the listed operands are splats, and no others. Its loop needs fewer
+/// registers, which a large one would run out of.
+template <class Formula, class... Splats>
+struct Fixed {};
 template <class... Formulas>
 struct List {};
+
+/// A bit for each operand that must be a splat, or 0 if any may be.
+template <class Formula>
+inline constexpr unsigned kSplats = 0;
+template <class Formula, int... kIndices>
+inline constexpr unsigned kSplats<Fixed<Formula, In<kIndices>...>> = ((1U << kIndices) | ...);
 
 using A = In<0>;
 using B = In<1>;
@@ -46,7 +56,8 @@ template <class Weight, class Mean, class Rate, class Square, class Epsilon>
 using Descend = Sub<Weight, Div<Mul<Mean, Rate>, Add<Op<Prim::kSqrt, Square>, Epsilon>>>;
 
 /// In one pass, the divider works while memory is being fetched.
-using Adam = Descend<A, Keep<1, Decay<B, C, D>>, E, Keep<2, Decay<F, Mul<C, C>, G>>, H>;
+using Adam =
+    Fixed<Descend<A, Keep<1, Decay<B, C, D>>, E, Keep<2, Decay<F, Mul<C, C>, G>>, H>, D, E, G, H>;
 
 /// The first that fits is used.
 using All = List<Adam, Descend<A, B, C, D, E>, Decay<A, Mul<B, B>, C>, Decay<A, B, C>,

@@ -19,6 +19,7 @@ struct Pattern {
   int result = kNone;
   Prim prim = Prim::kCast;
   std::vector<Pattern> parts;
+  unsigned splats = 0;
 
   template <int kIndex>
   static Pattern of(formulas::In<kIndex>) {
@@ -32,6 +33,12 @@ struct Pattern {
   static Pattern of(formulas::Keep<kIndex, Step>) {
     Pattern pattern = of(Step());
     pattern.result = kIndex;
+    return pattern;
+  }
+  template <class Formula, class... Splats>
+  static Pattern of(formulas::Fixed<Formula, Splats...> fixed) {
+    Pattern pattern = of(Formula());
+    pattern.splats = formulas::kSplats<decltype(fixed)>;
     return pattern;
   }
   template <class... Formulas>
@@ -114,6 +121,7 @@ class Selector {
     for (int index = 0; index < std::ssize(patterns); ++index) {
       Match match;
       if (!fits(patterns[index], root_, match)) continue;
+      if (patterns[index].splats != 0 && patterns[index].splats != splats_of(match)) continue;
       std::int64_t work = 0;
       for (const int value : match.steps) {
         covered_[value] = true;
@@ -122,6 +130,14 @@ class Selector {
       return Pass{formula_loop(index), std::move(match.operands), std::move(match.results), work};
     }
     return std::nullopt;
+  }
+
+  unsigned splats_of(const Match& match) const {
+    unsigned splats = 0;
+    for (std::size_t i = 0; i < match.operands.size(); ++i) {
+      if (values_[match.operands[i]].splat) splats |= 1U << i;
+    }
+    return splats;
   }
 
   static bool bind(std::vector<int>& bound, int index, int value) {

@@ -189,8 +189,25 @@ HWY_INLINE float from_bfloat16(std::uint16_t x) {
   return static_cast<float>(std::bit_cast<BFloat16>(x));
 }
 
+// Images arrive as bytes. The compiler would widen them in two steps, with half-sized vectors.
+void run_bytes_to_floats(const Call& call, Slots slots, std::int64_t count) {
+  const Tag<float> d;
+  const hn::Rebind<Byte, Tag<float>> bytes;
+  const Source<Byte> from = call.operand<Byte>(slots, 0);
+  auto* to = call.result<float>(slots);
+  for (std::int64_t i = 0; i < count; i += kBlock) {
+    SHARDLOOP_UNROLL
+    for (std::int64_t j = 0; j < kBlock; j += kLanes<float>) {
+      const auto whole = hn::PromoteTo(Tag<std::int32_t>(), hn::LoadU(bytes, from.at(i) + j));
+      hn::StoreU(hn::ConvertTo(d, whole), d, to + i + j);
+    }
+  }
+}
+
 template <class To, class From>
 constexpr Call::Loop kCast = run_unary<To, From, convert<To, From>>;
+template <>
+constexpr Call::Loop kCast<float, Byte> = run_bytes_to_floats;
 
 // Selecting and copying depend only on an element's size.
 template <class Bits>

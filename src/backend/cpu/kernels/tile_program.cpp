@@ -27,6 +27,16 @@ std::int64_t size_in_register(DType dtype) {
   return dtype == DType::kString ? std::int64_t{sizeof(void*)} : size_in_buffer(dtype);
 }
 
+// For a scalar, calling the C library would be much of the whole kernel's time.
+void copy_bytes(std::byte* to, const std::byte* from, std::int64_t count) {
+  switch (count) {
+    case 1: *to = *from; break;
+    case 4: std::memcpy(to, from, 4); break;
+    case 8: std::memcpy(to, from, 8); break;
+    default: std::memcpy(to, from, count);
+  }
+}
+
 void move_addresses(const Move& move) {
   const auto* from = reinterpret_cast<const std::string*>(move.from);
   auto* to = reinterpret_cast<const std::string**>(move.to);
@@ -47,10 +57,8 @@ std::int64_t locate(const ir::Access& access, std::int64_t position) {
   return found + position * access.strides[0];
 }
 
-// Whether a tile's elements are next to each other.
-bool is_one_run(const ir::Access& access, std::int64_t begin, std::int64_t count) {
-  return access.strides.back() == 1 &&
-         (access.dims.size() == 1 || begin % access.dims.back() + count <= access.dims.back());
+bool is_within_row(const ir::Access& access, std::int64_t begin, std::int64_t count) {
+  return access.strides.back() == 1 && begin % access.dims.back() + count <= access.dims.back();
 }
 
 }  // namespace
@@ -82,6 +90,7 @@ void TileProgram::add_inputs(const ir::Fusion& fusion, const Passes& passes) {
         .push_back({.slot = add_register(dtype, splat ? kBlock : std::min(fusion.elements, kTile)),
                     .size = size_in_buffer(dtype),
                     .strings = strings,
+                    .whole = !strings && access.is_contiguous(),
                     .access = access,
                     .move = strings ? move_addresses : move_loop(dtype),
                     .period = repeats ? fusion.elements / access.dims[0] : 0});
@@ -210,11 +219,18 @@ TileProgram::Runner::Runner(const TileProgram& program, std::byte* const* buffer
 void TileProgram::Runner::load_inputs(std::int64_t begin, std::int64_t count, bool ragged) {
   for (const Input& input : program_.inputs_) {
     std::byte* buffer = buffers_[input.slot];
-    if (!ragged && !input.strings && is_one_run(input.access, begin, count)) {
+    std::byte* reg = scratch_ + program_.registers_[input.slot];
+    if (input.whole) {
+      std::byte* from = buffer + (input.access.offset + begin) * input.size;
+      if (ragged) copy_bytes(reg, from, count * input.size);
+      slots_[input.slot] = ragged ? reg : from;
+      continue;
+    }
+    if (!ragged && !input.strings && is_within_row(input.access, begin, count)) {
       slots_[input.slot] = buffer + locate(input.access, begin) * input.size;
       continue;
     }
-    std::byte* reg = slots_[input.slot] = scratch_ + program_.registers_[input.slot];
+    slots_[input.slot] = reg;
     if (input.period > 0) {
       Held& held = held_in(reg);
       if (held.phase == begin % input.period && held.count >= count) continue;
@@ -239,8 +255,8 @@ const std::byte* TileProgram::Runner::run(std::int64_t begin, std::int64_t count
   load_inputs(begin, count, ragged);
   for (const Output& output : program_.outputs_) {
     std::byte* buffer = buffers_[output.slot];
-    const auto is_buffer = [&](int input) { return buffers_[input] == buffer; };
-    const bool staged = ragged || output.strings || std::ranges::any_of(output.hazards, is_buffer);
+    bool staged = ragged || output.strings;
+    for (const int input : output.hazards) staged = staged || buffers_[input] == buffer;
     slots_[output.slot] =
         staged ? scratch_ + program_.registers_[output.slot] : buffer + begin * output.size;
   }
@@ -257,7 +273,7 @@ const std::byte* TileProgram::Runner::run(std::int64_t begin, std::int64_t count
       std::memcpy(reg, to, count * output.size);
       reduced = reg;
     }
-    std::memcpy(to, slots_[output.slot], count * output.size);
+    copy_bytes(to, slots_[output.slot], count * output.size);
   }
   for (std::int64_t i = 0; program_.gives_strings_ && i < count; ++i) store_strings(0, begin, i);
   return reduced;

@@ -54,6 +54,7 @@ class TileProgram {
     int slot = 0;
     std::int64_t size = 0;  // Of an element in the buffer.
     bool strings = false;
+    bool whole = false;  // Whether it is contiguous, and stored as its register is.
     ir::Access access;
     Move::Loop move = nullptr;
     std::int64_t period = 0;  // After which the elements repeat, or 0.
