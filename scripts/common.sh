@@ -30,5 +30,40 @@ job_count() {
 
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}
 
-# configure PRESET
-configure() { (cd "$root" && cmake --preset "$1" --log-level=WARNING); }
+# configure PRESET [OPTION...]
+configure() { (cd "$root" && cmake --preset "$@" --log-level=WARNING); }
+
+venv=$root/.venv
+
+# make_venv [EXTRA...] makes .venv hold the Python sources in place, with these optional parts.
+# pip builds no C++ here: the extension is a target of the preset's tree, so it is compiled once.
+make_venv() {
+  local python=${PYTHON:-python3} extras stamp tools
+  extras=$(IFS=, && echo "$*")
+  stamp=$venv/installed-$(echo "$root $extras" | cat - "$root/pyproject.toml" | sha256sum | cut -c-16)
+  [[ ! -e $stamp ]] || ! "$venv/bin/python" -c '' 2>/dev/null || return 0
+
+  "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+    die "$python is not Python 3.11 or later; set PYTHON to one that is"
+  if ! "$venv/bin/pip" --version 2>/dev/null | grep -qF "$venv/"; then
+    "$python" -m venv --clear "$venv" || die "could not create $venv"
+  fi
+  local pip=("$venv/bin/python" -m pip install --quiet --disable-pip-version-check)
+  mapfile -t tools < <("$venv/bin/python" -c 'import sys, tomllib
+print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' <"$root/pyproject.toml")
+  "${pip[@]}" "${tools[@]}" >&2 || die "could not install ${tools[*]}; pip's reason is above"
+  (cd "$root" && "${pip[@]}" --no-build-isolation --editable ".${extras:+[$extras]}" \
+    --config-settings=wheel.cmake=false --config-settings=editable.mode=inplace) >&2 ||
+    die "could not install the Python packages; pip's reason is above"
+  touch "$stamp"
+}
+
+# configure_with_python PRESET
+configure_with_python() {
+  configure "$1" -DSHARDLOOP_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python"
+}
+
+# link_extension PRESET makes the package use the extension that the preset has built.
+link_extension() {
+  ln -sfr "$root/build/$1/python/bindings/"_core.*.so "$root/python/shardloop/"
+}

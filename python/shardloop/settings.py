@@ -1,0 +1,24 @@
+"""The choices that hold for the whole process."""
+
+from dataclasses import dataclass
+
+DEFAULT_CORES = 8
+MAX_CORES = 4096
+VERSIONS = {1: "1.15.5", 2: "2.15.0"}
+# Nothing listens here, and nothing connects: the name only has to be recognised.
+TPU_ADDRESS = "shardloop.invalid:8470"
+
+
+@dataclass
+class Settings:
+    dialect: int = 1
+    cores: int = DEFAULT_CORES
+    # The parts of TensorFlow 2's behaviour that a program can switch.
+    integer_dimensions: bool = False
+    resource_variables: bool = False
+
+    def use_v2_behavior(self, enabled: bool) -> None:
+        self.integer_dimensions = self.resource_variables = enabled
+
+
+settings = Settings()

@@ -1,0 +1,1 @@
+"""Sessions, and the system that they run on."""

@@ -1,0 +1,109 @@
+"""The local system, which stands in for any TPU. Nothing here opens a connection."""
+
+import os
+from typing import Any, NamedTuple
+
+from shardloop.exports import export
+from shardloop.settings import TPU_ADDRESS, settings
+from shardloop.tf.framework.errors import UnimplementedError
+
+_TPU_PORT = ":8470"
+# Other targets that mean this process, such as those of its own servers.
+local_targets = {"", "local"}
+
+
+def is_tpu_target(target: str) -> bool:
+    address = target.removeprefix("grpc://")
+    named = (os.environ.get(key, "") for key in ("TPU_NAME", "COLAB_TPU_ADDR"))
+    return bool(address) and (
+        address.endswith(_TPU_PORT) or address in (name.removeprefix("grpc://") for name in named)
+    )
+
+
+def expect_local(target: str) -> None:
+    if target not in local_targets and not is_tpu_target(target):
+        raise UnimplementedError(
+            None,
+            None,
+            f"the target '{target}' is neither this process nor a TPU's address, such as "
+            f"grpc://{TPU_ADDRESS}; Shardloop does not connect to other machines",
+        )
+
+
+class DeviceAttributes(NamedTuple):
+    name: str
+    device_type: str
+    memory_limit_bytes: int
+
+    @property
+    def memory_limit(self) -> int:
+        return self.memory_limit_bytes
+
+    def __repr__(self) -> str:
+        return f"_DeviceAttributes({self.name}, {self.device_type}, {self.memory_limit_bytes})"
+
+
+def list_devices(target: str = "") -> list[DeviceAttributes]:
+    """The host and its virtual cores, which all share the machine's memory."""
+    job = "tpu_worker" if is_tpu_target(target) else "localhost"
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    devices = [("CPU", 0), *(("TPU", core) for core in range(settings.cores)), ("TPU_SYSTEM", 0)]
+    return [
+        DeviceAttributes(f"/job:{job}/replica:0/task:0/device:{kind}:{index}", kind, memory)
+        for kind, index in devices
+    ]
+
+
+@export("python.client.device_lib.list_local_devices")
+def list_local_devices(session_config: Any = None) -> list[DeviceAttributes]:
+    return list_devices()
+
+
+@export(
+    "distribute.cluster_resolver.TPUClusterResolver",
+    "contrib.cluster_resolver.TPUClusterResolver",
+    "python.distribute.cluster_resolver.TPUClusterResolver",
+    "python.distribute.cluster_resolver.tpu_cluster_resolver.TPUClusterResolver",
+)
+class TPUClusterResolver:
+    """Resolves every TPU, whatever its name, zone and project, to the local system."""
+
+    environment = ""
+
+    def __init__(
+        self,
+        tpu: Any = None,
+        zone: Any = None,
+        project: Any = None,
+        job_name: str = "worker",
+        coordinator_name: Any = None,
+        coordinator_address: Any = None,
+        credentials: Any = "default",
+        service: Any = None,
+        discovery_url: Any = None,
+    ) -> None:
+        if isinstance(tpu, list):
+            if len(tpu) != 1:
+                raise NotImplementedError(f"a resolver takes one TPU, not {len(tpu)}")
+            tpu = tpu[0]
+        name = tpu.decode() if isinstance(tpu, bytes) else tpu or ""
+        given = name.startswith("grpc://") and is_tpu_target(name)
+        self._master = name if given else f"grpc://{TPU_ADDRESS}"
+        self.task_type = job_name
+        self.task_id = 0
+
+    def master(self, task_type: Any = None, task_id: Any = None, rpc_layer: Any = None) -> str:
+        return self._master
+
+    get_master = master
+
+    def get_job_name(self) -> str:
+        return self.task_type
+
+    def cluster_spec(self) -> None:
+        """None, as TensorFlow 1 gives for a TPU that is attached to the machine."""
+
+    def num_accelerators(
+        self, task_type: Any = None, task_id: Any = None, config_proto: Any = None
+    ) -> dict[str, int]:
+        return {"TPU": settings.cores}

@@ -1,0 +1,80 @@
+"""Adds ops by TensorFlow's type names. The C++ table says what each takes."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from shardloop import _core
+from shardloop.tf.framework.convert import convert_to_tensor, first_tensor
+from shardloop.tf.framework.dtypes import DType
+from shardloop.tf.framework.graph import get_default_graph
+from shardloop.tf.framework.indexed_slices import IndexedSlices
+from shardloop.tf.framework.scopes import name_scope
+from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
+
+
+class _Input(NamedTuple):
+    name: str
+    shared: bool  # Whether it has the type of the op's other shared inputs.
+    is_list: bool
+    is_state: bool
+    index_dtype: DType | None  # For an input that holds integers alone.
+
+
+@functools.cache
+def _inputs(op_type: str, count: int) -> list[_Input]:
+    """The definition of each of `count` inputs."""
+    defined = [_Input(*row) for row in _core.signature(op_type)]
+    extra = count - len(defined) + 1
+    inputs = []
+    for entry in defined:
+        if entry.is_list:
+            inputs += [entry._replace(name=f"{entry.name}_{i}") for i in range(extra)]
+        else:
+            inputs.append(entry)
+    if len(inputs) != count:
+        raise TypeError(f"{op_type} cannot take {count} inputs")
+    return inputs
+
+
+def _own_dtype(value: Any) -> DType | None:
+    found = value if isinstance(value, IndexedSlices) else first_tensor(value)
+    if isinstance(found, Tensor) and found.op.type == "VarHandleOp":
+        return found.op.get_attr("dtype")
+    return None if found is None else found.dtype.base_dtype
+
+
+def _convert(values: Sequence[Any], inputs: list[_Input]) -> list[Tensor]:
+    pairs = list(zip(values, inputs, strict=True))
+    shared = next(filter(None, (_own_dtype(value) for value, i in pairs if i.shared)), None)
+    tensors = []
+    for value, entry in pairs:
+        if entry.is_state:
+            tensor = getattr(value, "handle", value)
+        elif isinstance(value, (TensorLike, IndexedSlices)):
+            tensor = convert_to_tensor(value)
+        elif entry.shared:
+            tensor = convert_to_tensor(value, _own_dtype(value) or shared, entry.name)
+            shared = shared or tensor.dtype
+        else:
+            empty = isinstance(value, (list, tuple)) and not value
+            tensor = convert_to_tensor(value, entry.index_dtype if empty else None, entry.name)
+        tensors.append(tensor)
+    return tensors
+
+
+def add_op(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Operation:
+    """Adds an op to the graph of its inputs, or else to the default graph.
+
+    Inputs are anything that converts to a tensor; a list input is spread out. A Python value takes
+    the type of the tensors that it must agree with. An attribute that is None keeps its default.
+    """
+    with name_scope(name or op_type, values=inputs) as scope:
+        tensors = _convert(inputs, _inputs(op_type, len(inputs)))
+        given = {key: value for key, value in attrs.items() if value is not None}
+        return _core.add_op(get_default_graph(), op_type, tensors, given, scope)
+
+
+def op(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Tensor:
+    """The same, giving the op's first output."""
+    return add_op(op_type, *inputs, name=name, **attrs).outputs[0]

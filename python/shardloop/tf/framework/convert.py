@@ -1,0 +1,175 @@
+"""Makes tensors of other things."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardloop import _core
+from shardloop.exports import export
+from shardloop.tf.framework import dtypes
+from shardloop.tf.framework.dtypes import DType, as_dtype
+from shardloop.tf.framework.graph import get_default_graph
+from shardloop.tf.framework.literals import as_array
+from shardloop.tf.framework.scopes import name_scope
+from shardloop.tf.framework.shapes import TensorShape
+from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
+
+# Priority, class and function, in the order in which they are tried.
+_conversions: list[tuple[int, Any, Callable[..., Any]]] = []
+
+
+@export(v1=["constant"])
+def constant(
+    value: Any,
+    dtype: Any = None,
+    shape: Any = None,
+    name: str | None = "Const",
+    verify_shape: bool = False,
+) -> Tensor:
+    """With a `shape`, the values are laid out in it, and the last repeats if they are too few."""
+    if first_tensor(value) is not None:
+        raise TypeError("tf.constant takes no tensors; use tf.convert_to_tensor or tf.identity")
+    array = as_array(value, dtype)
+    if shape is not None:
+        sizes = tuple(TensorShape(shape).as_list())
+        TensorShape(sizes).assert_is_fully_defined()
+        missing = math.prod(sizes) - array.size
+        if verify_shape and array.shape != sizes:
+            raise TypeError(f"Expected Tensor's shape: {sizes}, but got {array.shape}")
+        if missing < 0:
+            raise ValueError(f"Too many elements provided: {array.size}, for shape {sizes}")
+        flat = array.reshape(-1)
+        last = (
+            flat[-1:] if flat.size else np.full(1, b"" if flat.dtype == object else 0, flat.dtype)
+        )
+        array = np.concatenate([flat, last.repeat(missing)]).reshape(sizes)
+    return _core.add_op(get_default_graph(), "Const", [], {"value": array}, name).outputs[0]
+
+
+@export(v2=["constant"])
+def constant_v2(
+    value: Any, dtype: Any = None, shape: Any = None, name: str | None = "Const"
+) -> Tensor:
+    if shape is not None and first_tensor(value) is None:
+        count = as_array(value, dtype).size
+        if count not in (1, TensorShape(shape).num_elements()):
+            raise TypeError(f"Expected Tensor's shape: {shape}, but got {count} elements")
+    return constant(value, dtype, shape, name)
+
+
+export("python.framework.constant_op.constant")(constant_v2)
+
+
+@export("register_tensor_conversion_function")
+def register_tensor_conversion_function(
+    base_type: Any, conversion_func: Callable[..., Any], priority: int = 100
+) -> None:
+    """`conversion_func(value, dtype, name, as_ref)` gives a Tensor, or NotImplemented to pass."""
+    kinds = base_type if isinstance(base_type, tuple) else (base_type,)
+    if not all(isinstance(kind, type) for kind in kinds) or not callable(conversion_func):
+        raise TypeError("a conversion needs a type, or a tuple of them, and a function")
+    _conversions.append((priority, kinds, conversion_func))
+    _conversions.sort(key=lambda entry: entry[0])
+
+
+def first_tensor(value: Any) -> TensorLike | None:
+    """`value` if it is a tensor or variable, or else the first one in its nested lists."""
+    if isinstance(value, TensorLike):
+        return value
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            if type(item) not in (float, int) and (found := first_tensor(item)) is not None:
+                return found
+    return None
+
+
+def _pack(items: Any, dtype: DType, name: str | None) -> Tensor:
+    with name_scope(name, "packed", items) as scope:
+        parts = []
+        for index, item in enumerate(items):
+            found = first_tensor(item)
+            if found is not None and found.dtype.base_dtype is not dtype:
+                raise TypeError(
+                    f"Cannot convert a list containing a tensor of dtype {found.dtype.name} "
+                    f"to {dtype.name}"
+                )
+            parts.append(convert_to_tensor(item, dtype, str(index)))
+        return _core.add_op(get_default_graph(), "Pack", parts, {}, scope).outputs[0]
+
+
+def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
+    if isinstance(value, TensorLike):
+        return value._as_tensor()
+    for _, kinds, function in _conversions:
+        if isinstance(value, kinds):
+            result = function(value, dtype=dtype, name=name, as_ref=False)
+            if isinstance(result, Tensor):
+                return result
+            if result is not NotImplemented:
+                raise RuntimeError(f"the conversion of {type(value)} gave {result!r}, not a Tensor")
+    if isinstance(value, Operation):
+        raise TypeError(f"Can't convert Operation '{value.name}' to Tensor: it has no one value")
+    if (found := first_tensor(value)) is not None:
+        return _pack(value, dtype or found.dtype.base_dtype, name)
+    if isinstance(value, TensorShape):
+        if not value.is_fully_defined():
+            raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor")
+        return constant(value, dtype or dtypes.int32, name=name or "shape_as_tensor")
+    return constant(value, dtype, name=name)
+
+
+@export(v1=["convert_to_tensor"])
+def convert_to_tensor(
+    value: Any,
+    dtype: Any = None,
+    name: str | None = None,
+    preferred_dtype: Any = None,
+    dtype_hint: Any = None,
+) -> Tensor:
+    """`value` as a tensor of type `dtype`; failing that, of the preferred type if it can be."""
+    preferred = dtype_hint if preferred_dtype is None else preferred_dtype
+    if dtype is None and preferred is not None:
+        try:
+            return _convert(value, as_dtype(preferred).base_dtype, name)
+        except (TypeError, ValueError):
+            pass
+    dtype = None if dtype is None else as_dtype(dtype).base_dtype
+    tensor = _convert(value, dtype, name)
+    if dtype is not None and tensor.dtype is not dtype:
+        raise ValueError(
+            f"Tensor conversion requested dtype {dtype.name} for Tensor with dtype "
+            f"{tensor.dtype.name}: {tensor!r}"
+        )
+    return tensor
+
+
+@export(v2=["convert_to_tensor"])
+def convert_to_tensor_v2(
+    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
+) -> Tensor:
+    return convert_to_tensor(value, dtype, name, dtype_hint)
+
+
+@export(
+    "get_static_value", "python.framework.tensor_util.constant_value", "contrib.util.constant_value"
+)
+def get_static_value(tensor: Any, partial: bool = False) -> Any:
+    """The value of a constant, or of sizes that are known already; otherwise None.
+
+    With `partial`, a vector of sizes has None for each that is unknown.
+    """
+    if not isinstance(tensor, Tensor):
+        return None if isinstance(tensor, TensorLike) else tensor
+    if tensor.op.type == "Const":
+        return tensor.op.get_attr("value")[()]
+    if tensor.op.type in ("Identity", "StopGradient", "Cast"):
+        value = get_static_value(tensor.op.inputs[0])
+        if value is not None:
+            return np.asarray(value).astype(tensor.dtype.as_numpy_dtype)[()]
+    known = _core.known_ints(tensor)
+    if known is None or (None in known and not partial):
+        return None
+    array = np.array(known, object if None in known else tensor.dtype.as_numpy_dtype)
+    return array.reshape(tensor.shape.as_list())[()]

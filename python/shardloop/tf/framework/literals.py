@@ -1,0 +1,100 @@
+"""Turns Python's and NumPy's values into arrays, by TensorFlow's rules for types."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardloop.tf.framework import dtypes
+from shardloop.tf.framework.dtypes import DType, held_dtype
+from shardloop.tf.framework.shapes import Dimension, TensorShape
+
+_SEQUENCES = (list, tuple, range, TensorShape)
+
+
+def _plain(value: Any) -> Any:
+    """`value`, with each shape and Dimension replaced by its numbers."""
+    if isinstance(value, _SEQUENCES):
+        return [item if type(item) in (float, int) else _plain(item) for item in value]
+    if isinstance(value, Dimension):
+        if value.value is None:
+            raise ValueError("Cannot convert an unknown Dimension to a Tensor; use tf.shape")
+        return value.value
+    if value is None:
+        raise ValueError("None values not supported.")
+    return value
+
+
+def _leaves(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        return [value]
+    return [leaf for item in value for leaf in _leaves(item)]
+
+
+def as_strings(value: Any) -> NDArray[Any]:
+    """An array of bytes objects. NumPy's own strings would lose trailing zero bytes."""
+    array = np.array(value, dtype=object, order="C")
+    flat = array.reshape(-1)
+    for index, item in enumerate(flat):
+        if isinstance(item, list):
+            raise ValueError("Argument must be a dense tensor, but its rows differ in length")
+        if not isinstance(item, (str, bytes)):
+            raise TypeError(f"Expected string, but got {item!r} of type '{type(item).__name__}'")
+        flat[index] = item.encode() if isinstance(item, str) else bytes(item)
+    return array
+
+
+def _natural_dtype(array: NDArray[Any], value: Any) -> DType:
+    if array.dtype == np.float64:
+        return dtypes.float32
+    if array.dtype == np.int64:
+        fits = array.size == 0 or (array.min() >= -(2**31) and array.max() < 2**31)
+        return dtypes.int32 if fits else dtypes.int64
+    if array.dtype.kind in "Ou" and any(type(leaf) is int for leaf in _leaves(value)):
+        raise ValueError("an integer is too large for int64")
+    return held_dtype(array.dtype)
+
+
+def _from_python(value: Any, dtype: DType | None) -> NDArray[Any]:
+    value = _plain(value)
+    try:
+        array = np.array(value)
+    except ValueError:
+        raise ValueError("Argument must be a dense tensor, but its rows differ in length") from None
+    if array.dtype.kind == "O":
+        for leaf in _leaves(value):
+            if not isinstance(leaf, (numbers.Real, str, bytes, np.ndarray)):
+                raise TypeError(f"Failed to convert {leaf!r} of type {type(leaf)} to a Tensor")
+    if dtype is dtypes.string or (dtype is None and array.dtype.kind in "SU"):
+        return as_strings(value)
+    dtype = dtype or _natural_dtype(array, value)
+    allowed = "b" if dtype.is_bool else "biu" if dtype.is_integer else "biufOV"
+    if array.size > 0 and array.dtype.kind not in allowed:
+        shown = array.reshape(-1)[:1].tolist()[0]
+        raise TypeError(f"Expected {dtype.name}, but got {shown!r} of type '{array.dtype.name}'")
+    with np.errstate(over="ignore"):
+        result = array.astype(dtype.as_numpy_dtype)
+    if dtype.is_integer and not np.array_equal(result, array):
+        raise TypeError(f"{array[result != array].flat[0]} does not fit in {dtype.name}")
+    return result
+
+
+def as_array(value: Any, dtype: Any = None) -> NDArray[Any]:
+    """An array of a type that tensors hold.
+
+    NumPy's values keep their type, or are cast to `dtype`. Python's become float32 or int32 by
+    default, and never lose a fraction to an integer type.
+    """
+    dtype = None if dtype is None else held_dtype(dtype)
+    if isinstance(value, _SEQUENCES) or not hasattr(value, "__array__"):
+        return _from_python(value, dtype)
+    array = np.asarray(value)
+    if array.dtype.kind == "O":
+        return _from_python(array.tolist(), dtype).reshape(array.shape)
+    dtype = dtype or held_dtype(array.dtype)
+    if dtype is dtypes.string:
+        return as_strings(array)
+    if array.dtype.kind in "SUc":
+        raise TypeError(f"Expected {dtype.name}, but got an array of {array.dtype.name}")
+    return array.astype(dtype.as_numpy_dtype, copy=False)

@@ -1,0 +1,50 @@
+"""The packages that hold nothing of their own: other ways to reach the public names."""
+
+from shardloop.exports import Package, export, mirror
+
+export("compat.v1")(Package(1, ""))
+export("compat.v2")(Package(2, ""))
+mirror("version")
+
+# For each public package, the private modules whose names TensorFlow publishes in it.
+_PRIVATE_MODULES = {
+    ("",): """
+        client.session framework.constant_op framework.device framework.dtypes
+        framework.indexed_slices framework.ops framework.random_seed framework.tensor
+        framework.tensor_shape framework.tensor_spec framework.tensor_util eager.context
+        eager.def_function eager.function ops.array_ops_stack ops.check_ops ops.clip_ops ops.cond
+        ops.control_flow_ops ops.functional_ops ops.gradients ops.gradients_impl ops.init_ops
+        ops.logging_ops ops.map_fn ops.resource_variable_ops ops.script_ops ops.sort_ops
+        ops.special_math_ops ops.state_ops ops.tensor_array_ops ops.variable_scope
+        ops.variable_v1 ops.variables ops.while_loop
+    """,
+    ("", "linalg"): "ops.array_ops ops.gen_array_ops ops.linalg_ops",
+    ("", "math"): "ops.math_ops ops.gen_math_ops",
+    ("", "random"): "ops.random_ops",
+    ("app",): "platform.app",
+    ("compat",): "util.compat",
+    ("errors",): "framework.errors framework.errors_impl",
+    ("flags",): "platform.flags",
+    ("keras",): "keras",
+    ("layers",): """
+        layers.base layers.convolutional layers.core layers.layers layers.normalization
+        layers.pooling
+    """,
+    ("logging",): "platform.tf_logging",
+    ("losses",): "ops.losses.losses",
+    ("metrics",): "ops.metrics",
+    ("nest",): "util.nest",
+    ("nn",): "ops.embedding_ops ops.gen_nn_ops ops.nn ops.nn_impl ops.nn_ops",
+    ("test",): "platform.googletest platform.test",
+    ("train",): """
+        training.adagrad training.adam training.basic_session_run_hooks training.gradient_descent
+        training.learning_rate_decay training.momentum training.monitored_session
+        training.optimizer training.rmsprop training.server_lib training.session_run_hook
+        training.training training.training_util
+    """,
+}
+
+for _targets, _modules in _PRIVATE_MODULES.items():
+    for _module in _modules.split():
+        mirror(f"python.{_module}", *_targets)
+mirror("contrib.framework.nest", "nest")

@@ -1,0 +1,1 @@
+"""What TensorFlow offers beside graphs: flags, logging, tests and the like."""

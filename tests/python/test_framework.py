@@ -1,0 +1,85 @@
+"""What the graph API does that TensorFlow 2.15 in v1 mode does not."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from shardloop.settings import settings
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: tf.constant(1, tf.float16),
+        lambda: tf.constant(np.int8(1)),
+        lambda: tf.placeholder(tf.complex64),
+        lambda: tf.get_variable("v", [], tf.uint32),
+        lambda: tf.raw_ops.Cast(x=1, DstT=tf.int16),
+    ],
+)
+def test_a_type_that_tensors_cannot_hold_is_refused_by_name(build):
+    with pytest.raises(TypeError, match=r"Shardloop has no \w+ tensors; use one of these: float32"):
+        build()
+
+
+def test_an_integer_is_never_wrapped():
+    with pytest.raises(TypeError, match="4294967296 does not fit in int32"):
+        tf.constant([1, 2**32], tf.int32)
+    with pytest.raises(ValueError, match="too large for int64"):
+        tf.constant(2**70)
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_one_run_initialises_variables_that_start_from_others(resource):
+    a = tf.Variable(2.0, use_resource=resource)
+    b = tf.Variable(a * 3, use_resource=resource)
+    c = tf.Variable(b + a, use_resource=resource)
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        assert session.run([a, b, c]) == [2, 6, 8]
+        a.load(10)
+        session.run(b.initializer)
+        assert b.eval() == 30
+
+
+def test_a_regulariser_follows_its_variable_in_a_loop():
+    v = tf.get_variable("v", initializer=1.0, regularizer=lambda v: v * v)
+    (loss,) = tf.get_collection(tf.GraphKeys.REGULARIZATION_LOSSES)
+
+    def step(i):
+        with tf.control_dependencies([v.assign_sub(0.25 * tf.gradients(loss, v)[0])]):
+            return i + 1
+
+    with tf.Session() as session:
+        session.run(v.initializer)
+        session.run(tf.while_loop(lambda i: i < 2, step, [0]))
+        assert session.run([v, loss]) == [0.25, 0.0625]
+
+
+def test_a_seed_makes_initial_values_repeat():
+    def first_value(seed):
+        with tf.Graph().as_default(), tf.Session() as session:
+            tf.set_random_seed(seed)
+            return session.run(tf.get_variable("v", [4]).initial_value).tolist()
+
+    assert first_value(1) == first_value(1) != first_value(2)
+    assert first_value(None) != first_value(None)
+
+
+def test_a_partitioner_is_refused():
+    with pytest.raises(NotImplementedError, match="partitioner"):
+        tf.get_variable("v", [4], partitioner=lambda shape, dtype: [2])
+
+
+def test_v2_behavior_switches_shapes_and_variables():
+    shape = tf.TensorShape([None, 2])
+    tf.enable_v2_behavior()
+    try:
+        assert (list(shape), str(shape)) == ([None, 2], "(None, 2)")
+        assert type(shape[1]) is int
+        assert tf.Variable(1).op.type == "VarHandleOp"
+    finally:
+        tf.disable_v2_behavior()
+    assert shape[1].value == 2
+    assert tf.Variable(1).op.type == "VariableV2"
+    assert settings.dialect == 1
