@@ -1,0 +1,81 @@
+#include "ops/table.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <set>
+#include <string>
+
+#include "ops/harness.h"
+
+namespace shardloop::trial {
+namespace {
+
+using testing::IsEmpty;
+
+class OpTest : public testing::TestWithParam<const Subject*> {};
+
+TEST_P(OpTest, MatchesItsReference) {
+  const Subject& subject = *GetParam();
+  ASSERT_FALSE(subject.cases.empty());
+  for (std::size_t i = 0; i < subject.cases.size() && !HasFailure(); ++i) {
+    SCOPED_TRACE("case " + std::to_string(i));
+    try_case(subject, subject.cases[i]);
+  }
+}
+
+std::vector<const Subject*> every_subject() {
+  std::vector<const Subject*> all;
+  for (const Subject& subject : subjects().all()) all.push_back(&subject);
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, OpTest, testing::ValuesIn(every_subject()),
+                         [](const auto& entry) { return std::string(entry.param->def.name); });
+
+// The families whose meaning lies in the order of a run, and which are tested with the runtime.
+std::set<std::string_view> stateful_ops() {
+  ops::OpTable table;
+  ops::define_state_ops(table);
+  ops::define_control_flow_ops(table);
+  ops::define_replica_ops(table);
+  std::set<std::string_view> names;
+  for (const graph::OpDef& def : table) names.insert(def.name);
+  return names;
+}
+
+TEST(OpTable, EveryEntryIsComplete) {
+  const std::set<std::string_view> stateful = stateful_ops();
+  std::set<std::string_view> seen;
+  std::vector<std::string> faults;
+  for (const graph::OpDef& def : ops::op_table()) {
+    const auto expect = [&](bool holds, const char* fault) {
+      if (!holds) faults.push_back(std::string(def.name) + fault);
+    };
+    expect(seen.insert(def.name).second, " is defined twice");
+    if (stateful.contains(def.name)) continue;
+    const int ways = (def.lower ? 1 : 0) + (def.expand ? 1 : 0) + (def.host ? 1 : 0);
+    expect(static_cast<bool>(def.infer), " has no shape rule");
+    expect(def.gradient || def.expand, " has no gradient rule");
+    expect(ways == (def.form == graph::Form::kPlain ? 1 : 0), " needs exactly one way to run");
+  }
+  EXPECT_THAT(faults, IsEmpty());
+}
+
+TEST(OpTable, EveryOpHasACase) {
+  std::set<std::string_view> covered = stateful_ops();
+  // Every case feeds placeholders. random_test.cpp checks its own list.
+  covered.insert("Placeholder");
+  ops::OpTable random;
+  ops::define_random_ops(random);
+  for (const graph::OpDef& def : random) covered.insert(def.name);
+  for (const Subject& subject : subjects().all()) covered.insert(subject.def.name);
+  std::vector<std::string_view> missing;
+  for (const graph::OpDef& def : ops::op_table()) {
+    if (!covered.contains(def.name)) missing.push_back(def.name);
+  }
+  EXPECT_THAT(missing, IsEmpty());
+}
+
+}  // namespace
+}  // namespace shardloop::trial
