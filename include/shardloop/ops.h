@@ -64,6 +64,9 @@ Value tanh(const Operand& x, const Name& name = {});
 Value sigmoid(const Operand& x, const Name& name = {});
 Value floor(const Operand& x, const Name& name = {});
 Value ceil(const Operand& x, const Name& name = {});
+/// Ties go to the even neighbour.
+Value round(const Operand& x, const Name& name = {});
+Value erf(const Operand& x, const Name& name = {});
 Value is_nan(const Operand& x, const Name& name = {});
 Value is_finite(const Operand& x, const Name& name = {});
 Value logical_not(const Operand& x, const Name& name = {});
@@ -89,6 +92,8 @@ Value logical_and(const Operand& x, const Operand& y, const Name& name = {});
 Value logical_or(const Operand& x, const Operand& y, const Name& name = {});
 /// `x` where `condition` holds, and `y` elsewhere.
 Value select(const Operand& condition, const Operand& x, const Operand& y, const Name& name = {});
+Value clip_by_value(const Operand& x, const Operand& low, const Operand& high,
+                    const Name& name = {});
 /// The sum of values of one shape.
 Value add_n(const std::vector<Value>& values, const Name& name = {});
 
@@ -114,6 +119,9 @@ Value reduce_sum(const Operand& x, const Operand& axes, ReduceOptions options = 
 Value reduce_mean(const Operand& x, const Name& name = {});
 Value reduce_mean(const Operand& x, const Operand& axes, ReduceOptions options = {},
                   const Name& name = {});
+Value reduce_prod(const Operand& x, const Name& name = {});
+Value reduce_prod(const Operand& x, const Operand& axes, ReduceOptions options = {},
+                  const Name& name = {});
 Value reduce_max(const Operand& x, const Name& name = {});
 Value reduce_max(const Operand& x, const Operand& axes, ReduceOptions options = {},
                  const Name& name = {});
@@ -126,11 +134,40 @@ Value reduce_all(const Operand& x, const Operand& axes, ReduceOptions options = 
 Value reduce_any(const Operand& x, const Name& name = {});
 Value reduce_any(const Operand& x, const Operand& axes, ReduceOptions options = {},
                  const Name& name = {});
+/// The logarithm of a sum of exponentials, which does not overflow.
+Value reduce_logsumexp(const Operand& x, const Operand& axes, ReduceOptions options = {},
+                       const Name& name = {});
 /// The first position of the extreme along `axis`. A NaN is never chosen over a number.
 Value argmax(const Operand& x, const Operand& axis, DType dtype = DType::kInt64,
              const Name& name = {});
 Value argmin(const Operand& x, const Operand& axis, DType dtype = DType::kInt64,
              const Name& name = {});
+
+struct ScanOptions {
+  bool exclusive = false;  ///< Whether a sum leaves out its own element.
+  bool reverse = false;
+};
+
+Value cumsum(const Operand& x, const Operand& axis, ScanOptions options = {},
+             const Name& name = {});
+
+// Sorting. Equal elements keep their order, and NaN counts as the largest. Positions are int32.
+
+struct TopK {
+  Value values;
+  Value indices;
+};
+
+/// The `k` largest along the last axis, from the largest down.
+TopK top_k(const Operand& x, const Operand& k, const Name& name = {});
+
+struct SortOptions {
+  std::int64_t axis = -1;
+  bool descending = false;
+};
+
+Value sort(const Operand& x, SortOptions options = {}, const Name& name = {});
+Value argsort(const Operand& x, SortOptions options = {}, const Name& name = {});
 
 // Matrices.
 
@@ -139,8 +176,11 @@ struct MatMulOptions {
   bool transpose_b = false;
 };
 
-/// The product of two matrices of a floating type.
 Value matmul(const Operand& a, const Operand& b, MatMulOptions options = {}, const Name& name = {});
+/// Sums products along each pair of axes. The result has the other axes of `a`, then those of `b`.
+/// Both ranks must be known.
+Value tensordot(const Operand& a, const Operand& b, const Dims& a_axes, const Dims& b_axes,
+                const Name& name = {});
 
 // Shapes and layout.
 
@@ -154,6 +194,8 @@ Value expand_dims(const Operand& x, const Operand& axis, const Name& name = {});
 Value squeeze(const Operand& x, const Dims& axes = {}, const Name& name = {});
 Value transpose(const Operand& x, const Operand& permutation, const Name& name = {});
 Value broadcast_to(const Operand& x, const Operand& shape, const Name& name = {});
+Value tile(const Operand& x, const Operand& multiples, const Name& name = {});
+Value reverse(const Operand& x, const Operand& axes, const Name& name = {});
 /// A size of -1 takes the rest of its axis.
 Value slice(const Operand& x, const Operand& begin, const Operand& size, const Name& name = {});
 /// Surrounds `x` with zeros: `paddings` is [rank, 2].
@@ -171,6 +213,11 @@ std::vector<Value> split(const Operand& x, std::int64_t count, const Operand& ax
 /// Its gradient is sparse when `axis` is 0. An index out of range fails the run.
 Value gather(const Operand& params, const Operand& indices, std::int64_t axis = 0,
              const Name& name = {});
+/// The last axis of `indices` holds coordinates in the first axes of `params`.
+Value gather_nd(const Operand& params, const Operand& indices, const Name& name = {});
+/// The reverse: zeros of `shape`, with `updates` added.
+Value scatter_nd(const Operand& indices, const Operand& updates, const Operand& shape,
+                 const Name& name = {});
 /// Sums the rows of `data` that share an id. Rows with a negative id are dropped.
 Value unsorted_segment_sum(const Operand& data, const Operand& segment_ids,
                            const Operand& num_segments, const Name& name = {});
@@ -179,10 +226,23 @@ Value one_hot(const Operand& indices, const Operand& depth, DType dtype = DType:
               const Name& name = {});
 /// The coordinates of the true elements, as int64 [count, rank].
 Value where(const Operand& condition, const Name& name = {});
+/// The entries of `x` where `mask` holds. The mask's rank must be known, and its shape is that of
+/// `x` from `axis` on; those axes become one.
+Value boolean_mask(const Operand& x, const Operand& mask, std::int64_t axis = 0,
+                   const Name& name = {});
+/// Adds a last axis whose first `lengths` entries are true. By default it fits the longest.
+Value sequence_mask(const Operand& lengths, const std::optional<Operand>& size = {},
+                    const Name& name = {});
 
 // Neural networks. The softmax family works along the last axis.
 
 Value relu(const Operand& x, const Name& name = {});
+Value leaky_relu(const Operand& x, double alpha = 0.2, const Name& name = {});
+Value elu(const Operand& x, const Name& name = {});
+struct GeluOptions {
+  bool approximate = false;  ///< Whether to use the formula with tanh rather than erf.
+};
+Value gelu(const Operand& x, GeluOptions options = {}, const Name& name = {});
 Value softplus(const Operand& x, const Name& name = {});
 Value bias_add(const Operand& x, const Operand& bias, const Name& name = {});
 Value softmax(const Operand& logits, const Name& name = {});
@@ -194,13 +254,38 @@ Value softmax_cross_entropy(const Operand& labels, const Operand& logits, const 
 /// The loss of each row, for labels that are class numbers. One out of range fails the run.
 Value sparse_softmax_cross_entropy(const Operand& labels, const Operand& logits,
                                    const Name& name = {});
+/// The loss of each element, for labels that are probabilities shaped like `logits`.
+Value sigmoid_cross_entropy(const Operand& labels, const Operand& logits, const Name& name = {});
+
+struct Moments {
+  Value mean;
+  Value variance;
+};
+
+Moments moments(const Operand& x, const Operand& axes, ReduceOptions options = {},
+                const Name& name = {});
+
+struct NormalizationOptions {
+  std::optional<Operand> offset;
+  std::optional<Operand> scale;
+  Operand epsilon = 1e-3;
+};
+
+/// (x - mean) / sqrt(variance + epsilon) * scale + offset.
+Value batch_normalization(const Operand& x, const Operand& mean, const Operand& variance,
+                          const NormalizationOptions& options = {}, const Name& name = {});
+/// x / sqrt(max(the sum of squares along `axes`, epsilon)).
+Value l2_normalize(const Operand& x, const Operand& axes, const Operand& epsilon = 1e-12,
+                   const Name& name = {});
 
 // Random numbers. An op gives new ones each time it runs, and others on each replica. With a seed,
 // its own or the graph's, each session gives the same sequence.
 
+using Seed = std::optional<std::int64_t>;
+
 struct RandomOptions {
   DType dtype = DType::kFloat32;
-  std::optional<std::int64_t> seed;
+  Seed seed;
 };
 
 /// In [0, 1).
@@ -212,5 +297,23 @@ Value random_normal(const Graph& graph, const Operand& shape, RandomOptions opti
 /// The same, restricted to [-2, 2].
 Value truncated_normal(const Graph& graph, const Operand& shape, RandomOptions options = {},
                        const Name& name = {});
+/// In [low, high), and of their type.
+Value random_integers(const Graph& graph, const Operand& shape, const Operand& low,
+                      const Operand& high, Seed seed = {}, const Name& name = {});
+/// The rows of `x` in another order.
+Value random_shuffle(const Operand& x, Seed seed = {}, const Name& name = {});
+/// Class numbers, as [rows, samples], drawn by the softmax of each row of `logits`.
+Value multinomial(const Operand& logits, const Operand& samples, DType dtype = DType::kInt64,
+                  Seed seed = {}, const Name& name = {});
+
+struct DropoutOptions {
+  /// The shape of the choices, which broadcasts against `x`. By default, its own.
+  std::optional<Operand> noise_shape;
+  Seed seed;
+};
+
+/// Zeroes each element with probability `rate`, in [0, 1), and scales the rest to keep the mean.
+Value dropout(const Operand& x, const Operand& rate, const DropoutOptions& options = {},
+              const Name& name = {});
 
 }  // namespace shardloop

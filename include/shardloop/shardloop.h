@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include "shardloop/clipping.h"
 #include "shardloop/control_flow.h"
 #include "shardloop/dtype.h"
 #include "shardloop/error.h"

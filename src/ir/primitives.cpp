@@ -15,6 +15,7 @@ std::string_view to_string(Prim prim) {
     case Prim::kSin: return "sin";
     case Prim::kCos: return "cos";
     case Prim::kTanh: return "tanh";
+    case Prim::kErf: return "erf";
     case Prim::kSigmoid: return "sigmoid";
     case Prim::kFloor: return "floor";
     case Prim::kCeil: return "ceil";
@@ -44,6 +45,10 @@ std::string_view to_string(Prim prim) {
     case Prim::kReduce: return "reduce";
     case Prim::kArgReduce: return "arg_reduce";
     case Prim::kMatMul: return "matmul";
+    case Prim::kFunction: return "function";
+    case Prim::kScan: return "scan";
+    case Prim::kTopK: return "top_k";
+    case Prim::kScatter: return "scatter";
     case Prim::kCheckRange: return "check_range";
     case Prim::kGather: return "gather";
     case Prim::kScatterAdd: return "scatter_add";

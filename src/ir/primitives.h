@@ -19,6 +19,7 @@ enum class Prim : std::uint8_t {
   kSin,
   kCos,
   kTanh,
+  kErf,
   kSigmoid,
   kFloor,
   kCeil,
@@ -51,6 +52,10 @@ enum class Prim : std::uint8_t {
   kReduce,      // [a,k,b] -> [a,b]. ints: the element-wise primitive that combines.
   kArgReduce,   // [a,k,b] -> int64 [a,b]. ints: kMax or kMin.
   kMatMul,      // ints: whether each operand is transposed.
+  kFunction,    // Element-wise on one or two operands, but never fused. ints: the Function.
+  kScan,        // Along the middle of [a,k,b]. ints: kAdd or kMul, exclusive, reversed.
+  kTopK,        // [a,n] -> int64 [a,k]: where the largest are. NaN first; ties in order.
+  kScatter,     // Like kScatterAdd. ints: kMul, kDiv, kMax, kMin, or kSelect to replace.
   kCheckRange,  // Its int64 operand, or a failure. ints: low, high. text: what to call it.
   kGather,      // [a,n,b], int64 [i] in range -> [a,i,b]
   kScatterAdd,  // [n,b], int64 [i] below n, [i,b] -> [n,b]. Negative indices are skipped.
@@ -81,6 +86,33 @@ enum class Prim : std::uint8_t {
   kEnqueue,  // ints: Queue, and the core or kOwnCore.
   kDequeue,
   kConverge,  // Fails unless every replica is here. It guards a kAllReduce.
+};
+
+/// Functions too rare to earn a place in fused loops.
+enum class Function : std::uint8_t {
+  // Of one floating operand.
+  kErfc,
+  kExpm1,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kLgamma,
+  // Of two.
+  kAtan2,
+  kFmod,
+  kPolygamma,
+  // Of two integers. A shift is clamped to the width of its type.
+  kBitAnd,
+  kBitOr,
+  kBitXor,
+  kShiftLeft,
+  kShiftRight,
 };
 
 enum class Queue : std::uint8_t { kInfeed, kOutfeed };

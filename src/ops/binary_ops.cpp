@@ -1,6 +1,7 @@
 // Element-wise functions of several values, which broadcast.
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/rules.h"
 
@@ -25,8 +26,18 @@ graph::LowerRule lower_to(Prim prim) {
   return [prim](const Lowering& op) -> Vals { return {ir::elementwise(prim, op.values)}; };
 }
 
-void define(OpTable& table, std::string_view name, TypeSet types, Prim prim, Partial by_x = nullptr,
-            Partial by_y = nullptr) {
+graph::LowerRule lower_to(ir::Function which) {
+  return [which](const Lowering& op) -> Vals { return {ir::apply(which, op.values)}; };
+}
+
+graph::LowerRule lower_to(Val (*formula)(Val, Val)) {
+  return [formula](const Lowering& op) -> Vals {
+    return {ir::cast(formula(ir::widen(op[0]), ir::widen(op[1])), op.dtype(0))};
+  };
+}
+
+void define(OpTable& table, std::string_view name, TypeSet types, graph::LowerRule lower,
+            Partial by_x = nullptr, Partial by_y = nullptr) {
   table.push_back({
       .name = name,
       .inputs = {{"x", types}, {"y", types}},
@@ -44,8 +55,13 @@ void define(OpTable& table, std::string_view name, TypeSet types, Prim prim, Par
             }
             return result;
           },
-      .lower = lower_to(prim),
+      .lower = std::move(lower),
   });
+}
+
+void define(OpTable& table, std::string_view name, TypeSet types, Prim prim, Partial by_x = nullptr,
+            Partial by_y = nullptr) {
+  define(table, name, types, lower_to(prim), by_x, by_y);
 }
 
 void define_comparison(OpTable& table, std::string_view name, TypeSet types, Prim prim,
@@ -88,11 +104,123 @@ std::vector<Tensor> broadcast_gradient_axes(const OpUse& op) {
   return result;
 }
 
+Val remainder(Val x, Val y) {
+  if (is_floating(x.dtype())) return ir::apply(ir::Function::kFmod, {x, y});
+  return x - ir::quotient(x, y) * y;
+}
+
+// Zero where `guard` is, whatever `value` is there.
+Val unless_zero(Val guard, Val value) {
+  return ir::select(ir::binary(Prim::kEq, guard, 0.0), ir::zero_like(value), value);
+}
+
+Value div_no_nan(const Value& x, const Value& y) { return call("DivNoNan", {x, y}); }
+Value one_unless_zero(const Value& x) { return cast(not_equal(x, 0), x.dtype()); }
+
+void define_divisions(OpTable& table) {
+  using V = const Value&;
+  define(
+      table, "Div", kNumbers, lower_to(ir::quotient), [](V g, V, V y, V) { return g / y; },
+      [](V g, V, V y, V z) { return -g * (z / y); });
+  define(table, "TruncateDiv", kIntegers, lower_to(ir::quotient));
+  for (const std::string_view name : {"Mod", "TruncateMod"}) {
+    define(
+        table, name, kNumbers, lower_to(remainder), [](V g, V, V, V) { return g; },
+        [](V g, V x, V y, V z) { return -g * round((x - z) / y); });
+  }
+  define(
+      table, "DivNoNan", kFloats, lower_to([](Val x, Val y) { return unless_zero(y, x / y); }),
+      [](V g, V, V y, V) { return div_no_nan(g, y); },
+      [](V g, V, V y, V z) { return -g * div_no_nan(z, y); });
+  define(
+      table, "MulNoNan", kFloats, lower_to([](Val x, Val y) { return unless_zero(y, x * y); }),
+      [](V g, V, V y, V) { return call("MulNoNan", {g, y}); },
+      [](V g, V x, V, V) { return call("MulNoNan", {x, g}); });
+  define(
+      table, "Xdivy", kFloats, lower_to([](Val x, Val y) { return unless_zero(x, x / y); }),
+      [](V g, V x, V y, V) { return g * call("Xdivy", {one_unless_zero(x), y}); },
+      [](V g, V x, V y, V) { return -g * call("Xdivy", {x, y * y}); });
+  define(
+      table, "Xlogy", kFloats,
+      lower_to([](Val x, Val y) { return unless_zero(x, x * ir::unary(Prim::kLog, y)); }),
+      [](V g, V x, V y, V) { return g * call("Xlogy", {one_unless_zero(x), y}); },
+      [](V g, V x, V y, V) { return g * call("Xdivy", {x, y}); });
+}
+
+void define_special_functions(OpTable& table) {
+  using V = const Value&;
+  using enum ir::Function;
+  define(
+      table, "Atan2", kFloats, lower_to(kAtan2),
+      [](V g, V y, V x, V) { return g * x / (x * x + y * y); },
+      [](V g, V y, V x, V) { return -g * y / (x * x + y * y); });
+  define(table, "Polygamma", kFloats, lower_to(kPolygamma), nullptr,
+         [](V g, V order, V x, V) { return g * call("Polygamma", {order + 1, x}); });
+  define(table, "BitwiseAnd", kIntegers, lower_to(kBitAnd));
+  define(table, "BitwiseOr", kIntegers, lower_to(kBitOr));
+  define(table, "BitwiseXor", kIntegers, lower_to(kBitXor));
+  define(table, "LeftShift", kIntegers, lower_to(kShiftLeft));
+  define(table, "RightShift", kIntegers, lower_to(kShiftRight));
+}
+
+// The older select does not broadcast, but its condition may choose whole rows, or everything.
+ValueInfos infer_select(const OpUse& op) {
+  const Shape& condition = op.shape(0);
+  const Shape shape = merge_shapes(op.shape(1), op.shape(2));
+  if (!condition.has_rank() || condition.rank() == 0) return {{op.dtype(1), shape}};
+  if (condition.rank() == 1 && !shape.has_rank()) return {{op.dtype(1), shape}};
+  const bool rows = condition.rank() == 1 && shape.rank() > 1;
+  const Shape wanted = rows ? with_size(shape_of_rank(shape.rank()), 0, condition[0]) : condition;
+  if (!wanted.is_compatible_with(shape)) {
+    invalid("a condition of shape {} fits neither the elements nor the rows of {}", condition,
+            shape);
+  }
+  return {{op.dtype(1), merge_shapes(wanted, shape)}};
+}
+
+void define_choices(OpTable& table) {
+  table.push_back({
+      .name = "Select",
+      .inputs = {own_type("condition", kBools), {"t"}, {"e"}},
+      .infer = infer_select,
+      .gradient =
+          [](const GradientContext& c) {
+            const Value none = zeros_like(c.grad());
+            return c.each({{},
+                           [&] { return call("Select", {c.input(0), c.grad(), none}); },
+                           [&] { return call("Select", {c.input(0), none, c.grad()}); }});
+          },
+      .lower = [](const Lowering& op) -> Vals {
+        Dims dims = op[0].dims();
+        dims.resize(op[1].dims().size(), 1);
+        return {ir::select(ir::reshape(op[0], dims), op[1], op[2])};
+      },
+  });
+  table.push_back({
+      .name = "ClipByValue",
+      .inputs = {{"t", kNumbers}, {"clip_value_min"}, {"clip_value_max"}},
+      .infer =
+          [](const OpUse& op) {
+            if (!broadcast_inputs(op).is_compatible_with(op.shape(0))) {
+              invalid("bounds of shapes {} and {} do not broadcast to {}", op.shape(1), op.shape(2),
+                      op.shape(0));
+            }
+            return like_first_input(op);
+          },
+      .expand = [](const std::vector<Value>& in,
+                   const Attrs&) { return std::vector{maximum(minimum(in[0], in[2]), in[1])}; },
+  });
+}
+
 }  // namespace
 
 void define_binary_ops(OpTable& table) {
+  define_divisions(table);
+  define_special_functions(table);
+  define_choices(table);
   using V = const Value&;
   const Partial same = [](V g, V, V, V) { return g; };
+  define(table, "Add", kNumbers, Prim::kAdd, same, same);
   define(table, "AddV2", kNumbers, Prim::kAdd, same, same);
   define(table, "Sub", kNumbers, Prim::kSub, same, [](V g, V, V, V) { return -g; });
   define(
@@ -187,6 +315,10 @@ using ops::call;
 
 Value select(const Operand& condition, const Operand& x, const Operand& y, const Name& name) {
   return call("SelectV2", {condition, x, y}, {}, name);
+}
+
+Value clip_by_value(const Operand& x, const Operand& low, const Operand& high, const Name& name) {
+  return call("ClipByValue", {x, low, high}, {}, name, "clip_by_value");
 }
 
 Value add_n(const std::vector<Value>& values, const Name& name) {

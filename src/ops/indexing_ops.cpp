@@ -1,22 +1,40 @@
 // Ops that take or give positions.
 
-#include <limits>
-
 #include "ops/rules.h"
 
 namespace shardloop {
 namespace ops {
 namespace {
 
+// How many leading axes the indices share with what they index.
+int batch_axes(const OpUse& op) {
+  if (!op.attrs().contains("batch_dims")) return 0;
+  const auto given = op.attr<std::int64_t>("batch_dims");
+  const int rank = op.shape(1).rank();
+  if (given < -rank || given > rank) {
+    invalid("'batch_dims' cannot be {} for indices of shape {}", given, op.shape(1));
+  }
+  return static_cast<int>(given < 0 ? given + rank : given);
+}
+
 ValueInfo gathered(const OpUse& op, std::optional<std::int64_t> given_axis) {
   op.expect_rank(0, 1, Shape::kMaxRank);
   const Shape& params = op.shape(0);
   const Shape& indices = op.shape(1);
   if (!params.has_rank() || !indices.has_rank()) return {op.dtype(0), Shape::unknown()};
-  if (!given_axis) return {op.dtype(0), shape_of_rank(params.rank() + indices.rank() - 1)};
+  const int batch = batch_axes(op);
+  if (!given_axis) return {op.dtype(0), shape_of_rank(params.rank() + indices.rank() - batch - 1)};
+  const int axis = normalize_axis(*given_axis, params.rank());
+  if (axis < batch) invalid("axis {} is one of the {} batch axes", axis, batch);
   Dims dims = params.dims();
-  const auto place = dims.erase(dims.begin() + normalize_axis(*given_axis, params.rank()));
-  dims.insert(place, indices.dims().begin(), indices.dims().end());
+  for (int i = 0; i < batch; ++i) {
+    if (!Shape{dims[i]}.is_compatible_with({indices[i]})) {
+      invalid("the batch axes of shapes {} and {} differ", params, indices);
+    }
+    dims[i] = std::max(dims[i], indices[i]);
+  }
+  dims.insert(dims.erase(dims.begin() + axis), indices.dims().begin() + batch,
+              indices.dims().end());
   ValueInfo info{op.dtype(0), dims};
   const std::optional<Dims> chosen = op.ints(1);
   if (const auto& all = op.info(0).ints; all && chosen && params.rank() == 1) {
@@ -30,10 +48,14 @@ ValueInfo gathered(const OpUse& op, std::optional<std::int64_t> given_axis) {
 
 Vals lower_gather(const Lowering& op, std::int64_t given_axis) {
   const int axis = normalize_axis(given_axis, op.shape(0).rank());
-  return {ir::gather(op[0], ir::check_range(op[1], 0, op.shape(0)[axis], "indices"), axis)};
+  const Val indices = ir::check_range(op[1], 0, op.shape(0)[axis], "indices");
+  const int batch = batch_axes(op);
+  if (batch == 0) return {ir::gather(op[0], indices, axis)};
+  return {ir::reshape(ir::gather_batched(op[0], indices, axis, batch), op.output_shape())};
 }
 
 Gradients gather_gradient(const GradientContext& c) {
+  if (c.attr<std::int64_t>("batch_dims") != 0) return selection_gradient(c);
   const Value params = c.input(0);
   const Value indices = c.input(1);
   const auto& given = c.node().inputs[2].info().ints;
@@ -50,27 +72,6 @@ Gradients gather_gradient(const GradientContext& c) {
   const Value sums =
       unsorted_segment_sum(transpose(flat, swap), reshape(indices, {-1}), gather(sizes, axis));
   return {reshape(transpose(sums, swap), sizes)};
-}
-
-ValueInfos infer_segment_sum(const OpUse& op) {
-  const Shape& data = op.shape(0);
-  const Shape& ids = op.shape(1);
-  const std::optional<std::int64_t> count = op.integer(2);
-  if (count && *count < 0) invalid("'num_segments' cannot be {}", *count);
-  if (!data.has_rank() || !ids.has_rank()) return {{op.dtype(0), Shape::unknown()}};
-  const auto rest = data.dims().begin() + std::min(ids.rank(), data.rank());
-  if (!ids.is_compatible_with(Dims(data.dims().begin(), rest))) {
-    invalid("the shape of 'data', {}, must start with that of 'segment_ids', {}", data, ids);
-  }
-  return {{op.dtype(0), with_axis(Dims(rest, data.dims().end()), 0, count.value_or(kUnknown))}};
-}
-
-Gradients segment_sum_gradient(const GradientContext& c) {
-  // Dropped rows read a row of zeros, which is put in front.
-  const Value g = c.grad();
-  const Value margin = along_axis(g, constant(c.graph(), 0), 1, 0);
-  const Value padded = pad(g, stack({margin, zeros_like(margin)}, 1));
-  return {reshape(gather(padded, maximum(c.input(1), -1) + 1), shape_of(c.input(0)))};
 }
 
 int hot_axis(const OpUse& op) {
@@ -96,13 +97,12 @@ Vals lower_one_hot(const Lowering& op) {
 }
 
 std::vector<Tensor> true_coordinates(const OpUse& op, const std::vector<Tensor>& inputs) {
-  const auto flags = inputs[0].data<bool>();
   const Dims& dims = op.shape(0).dims();
   const Dims strides = row_major_strides(dims);
   Dims coordinates;
   std::int64_t count = 0;
-  for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
-    if (!flags[i]) continue;
+  for (std::int64_t i = 0; i < inputs[0].size(); ++i) {
+    if (element_as_double(inputs[0], i) == 0) continue;
     ++count;
     for (std::size_t axis = 0; axis < dims.size(); ++axis) {
       coordinates.push_back(i / strides[axis] % dims[axis]);
@@ -117,6 +117,7 @@ void define_indexing_ops(OpTable& table) {
   table.push_back({
       .name = "GatherV2",
       .inputs = {{"params"}, own_type("indices", kIndices), static_input("axis")},
+      .attrs = {{"batch_dims", std::int64_t{0}}},
       .infer = [](const OpUse& op) { return ValueInfos{gathered(op, op.integer(2))}; },
       .gradient = gather_gradient,
       .lower = [](const Lowering& op) { return lower_gather(op, op.static_ints(2)[0]); },
@@ -131,20 +132,6 @@ void define_indexing_ops(OpTable& table) {
       .lower = [](const Lowering& op) { return lower_gather(op, 0); },
   });
   table.push_back({
-      .name = "UnsortedSegmentSum",
-      .inputs = {{"data", kNumbers},
-                 own_type("segment_ids", kIndices),
-                 static_input("num_segments")},
-      .infer = infer_segment_sum,
-      .gradient = segment_sum_gradient,
-      .lower = [](const Lowering& op) -> Vals {
-        const Val ids = ir::check_range(op[1], std::numeric_limits<std::int64_t>::min(),
-                                        op.output_shape()[0], "segment_ids");
-        return {
-            ir::scatter_add(ir::zeros(*op.builder, op.dtype(0), op.output_shape()), ids, op[0])};
-      },
-  });
-  table.push_back({
       .name = "OneHot",
       .inputs =
           {own_type("indices", kIntegers), static_input("depth"), {"on_value"}, {"off_value"}},
@@ -155,7 +142,7 @@ void define_indexing_ops(OpTable& table) {
   });
   table.push_back({
       .name = "Where",
-      .inputs = {{"input", kBools}},
+      .inputs = {{"input", kNumbers | kBools}},
       .infer = [](const OpUse& op) -> ValueInfos {
         const Shape& shape = op.shape(0);
         return {{DType::kInt64, {kUnknown, shape.has_rank() ? shape.rank() : kUnknown}}};
@@ -175,11 +162,6 @@ Value gather(const Operand& params, const Operand& indices, std::int64_t axis, c
     return call("ResourceGather", {params, indices}, {}, name, "Gather");
   }
   return call("GatherV2", {params, indices, axis}, {}, name);
-}
-
-Value unsorted_segment_sum(const Operand& data, const Operand& segment_ids,
-                           const Operand& num_segments, const Name& name) {
-  return call("UnsortedSegmentSum", {data, segment_ids, num_segments}, {}, name);
 }
 
 Value one_hot(const Operand& indices, const Operand& depth, DType dtype, const Name& name) {

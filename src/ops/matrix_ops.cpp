@@ -20,6 +20,17 @@ ValueInfos infer_matmul(const OpUse& op) {
   return {{op.dtype(0), {a[1 - a_inner], b[1 - b_inner]}}};
 }
 
+Vals lower_matmul(const Lowering& op) {
+  const bool ta = op.attr<bool>("transpose_a");
+  const bool tb = op.attr<bool>("transpose_b");
+  if (is_floating(op.dtype(0))) return {ir::matmul(op[0], op[1], ta, tb)};
+  // Integer products are rare, so they are left to a fused sum over [rows, inner, columns].
+  const Val a = ta ? ir::transpose(op[0], {1, 0}) : op[0];
+  const Val b = tb ? ir::transpose(op[1], {1, 0}) : op[1];
+  const Val terms = ir::reshape(a, with_axis(a.shape(), 2, 1)) * b;
+  return {ir::reshape(ir::reduce(Prim::kAdd, terms, {1}), op.output_shape())};
+}
+
 Gradients matmul_gradient(const GradientContext& c) {
   const bool ta = c.attr<bool>("transpose_a");
   const bool tb = c.attr<bool>("transpose_b");
@@ -35,14 +46,11 @@ Gradients matmul_gradient(const GradientContext& c) {
 void define_matrix_ops(OpTable& table) {
   table.push_back({
       .name = "MatMul",
-      .inputs = {{"a", kFloats}, {"b", kFloats}},
+      .inputs = {{"a", kSigned}, {"b", kSigned}},
       .attrs = {{"transpose_a", false}, {"transpose_b", false}},
       .infer = infer_matmul,
       .gradient = matmul_gradient,
-      .lower = [](const Lowering& op) -> Vals {
-        return {
-            ir::matmul(op[0], op[1], op.attr<bool>("transpose_a"), op.attr<bool>("transpose_b"))};
-      },
+      .lower = lower_matmul,
   });
 }
 

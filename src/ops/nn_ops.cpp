@@ -78,15 +78,51 @@ Value labels_gradient(const GradientContext& c) {
 }
 
 ValueInfos infer_bias_add(const OpUse& op) {
-  op.expect_rank(0, 1, Shape::kMaxRank);
+  const bool first = channels_first(op);
+  op.expect_rank(0, first ? 2 : 1, Shape::kMaxRank);
   op.expect_rank(1, 1);
   const Shape& shape = op.shape(0);
   if (!shape.has_rank()) return like_first_input(op);
-  if (!op.shape(1).is_compatible_with({shape[-1]})) {
-    invalid("a bias of shape {} does not fit the last axis of {}", op.shape(1), shape);
+  const int axis = first ? 1 : shape.rank() - 1;
+  if (!op.shape(1).is_compatible_with({shape[axis]})) {
+    invalid("a bias of shape {} does not fit axis {} of {}", op.shape(1), axis, shape);
   }
-  const std::int64_t size = merge_shapes({shape[-1]}, op.shape(1))[0];
-  return {{op.dtype(0), with_size(shape, shape.rank() - 1, size)}};
+  return {{op.dtype(0), with_size(shape, axis, merge_shapes({shape[axis]}, op.shape(1))[0])}};
+}
+
+Value bias_gradient(const GradientContext& c) {
+  if (c.attr<std::string>("data_format") == "NHWC") return sum_to_shape_of(c.grad(), c.input(1));
+  const Value others = concat({{0}, range(2, rank(c.grad()))}, 0);
+  return reshape(reduce_sum(c.grad(), others), shape_of(c.input(1)));
+}
+
+Vals lower_bias_add(const Lowering& op) {
+  Dims dims = op[1].dims();
+  if (channels_first(op)) dims.resize(op.shape(0).rank() - 1, 1);
+  return {op[0] + ir::reshape(op[1], dims)};
+}
+
+ValueInfos infer_response_norm(const OpUse& op) {
+  constexpr std::int64_t kMaxRadius = 1024;
+  op.expect_rank(0, 4);
+  const auto radius = op.attr<std::int64_t>("depth_radius");
+  if (radius < 0 || radius > kMaxRadius) {
+    invalid("'depth_radius' must be from 0 to {}, not {}", kMaxRadius, radius);
+  }
+  return {{op.dtype(0), merge_shapes(op.shape(0), shape_of_rank(4))}};
+}
+
+std::vector<Value> expand_response_norm(const std::vector<Value>& in, const Attrs& attrs) {
+  const auto number = [&](const char* name) { return std::get<double>(attrs.at(name)); };
+  const auto radius = std::get<std::int64_t>(attrs.at("depth_radius"));
+  const Value squares =
+      pad(square(in[0]), Tensor::of({4, 2}, Dims{0, 0, 0, 0, 0, 0, radius, radius}));
+  const Value sizes = shape_of(in[0]);
+  std::vector<Value> window;
+  for (std::int64_t i = 0; i <= 2 * radius; ++i) {
+    window.push_back(slice(squares, {0, 0, 0, i}, sizes));
+  }
+  return {in[0] * exp(-number("beta") * log(number("bias") + number("alpha") * add_n(window)))};
 }
 
 }  // namespace
@@ -95,13 +131,20 @@ void define_nn_ops(OpTable& table) {
   table.push_back({
       .name = "BiasAdd",
       .inputs = {{"value", kNumbers}, {"bias", kNumbers}},
+      .attrs = {{"data_format", "NHWC"}},
       .infer = infer_bias_add,
       .gradient =
           [](const GradientContext& c) {
-            return c.each(
-                {[&] { return c.grad(); }, [&] { return sum_to_shape_of(c.grad(), c.input(1)); }});
+            return c.each({[&] { return c.grad(); }, [&] { return bias_gradient(c); }});
           },
-      .lower = [](const Lowering& op) -> Vals { return {op[0] + op[1]}; },
+      .lower = lower_bias_add,
+  });
+  table.push_back({
+      .name = "LRN",
+      .inputs = {{"input", kFloats}},
+      .attrs = {{"depth_radius", std::int64_t{5}}, {"bias", 1.0}, {"alpha", 1.0}, {"beta", 0.5}},
+      .infer = infer_response_norm,
+      .expand = expand_response_norm,
   });
   table.push_back({
       .name = "Softmax",

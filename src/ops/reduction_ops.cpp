@@ -10,15 +10,6 @@ namespace shardloop {
 namespace ops {
 namespace {
 
-Dims distinct_axes(Dims axes, int rank) {
-  for (std::int64_t& axis : axes) axis = normalize_axis(axis, rank);
-  std::ranges::sort(axes);
-  if (const auto twice = std::ranges::adjacent_find(axes); twice != axes.end()) {
-    invalid("axis {} is given twice", *twice);
-  }
-  return axes;
-}
-
 ValueInfos infer_reduction(const OpUse& op) {
   op.expect_rank(1, 0, 1);
   const bool keep = op.attr<bool>("keep_dims");
@@ -46,8 +37,7 @@ Vals lower_mean(const Lowering& op) {
   }
   // Integers are summed without overflow, and the quotient is rounded toward zero.
   const Val sum = reduced(op, Prim::kAdd, ir::cast(op[0], DType::kInt64));
-  const Val size = ir::binary(Prim::kFloorDiv, ir::unary(Prim::kAbs, sum), std::max(count, 1.0));
-  return {ir::cast(ir::unary(Prim::kSign, sum) * size, op.dtype(0))};
+  return {ir::cast(ir::quotient(sum, ir::scalar_like(sum, std::max(count, 1.0))), op.dtype(0))};
 }
 
 // `x`, which is shaped like the output, with the reduced axes put back at size 1.
@@ -73,6 +63,48 @@ Gradients extreme_gradient(const GradientContext& c) {
   const Value chosen = cast(equal(c.input(0), with_kept_axes(c, c.output())), c.output().dtype());
   return {chosen / reduce_sum(chosen, c.input(1), {.keepdims = true}) *
           with_kept_axes(c, c.grad())};
+}
+
+// Each element's share is the product of the others, found without dividing so that zeros work.
+Gradients product_gradient(const GradientContext& c) {
+  const Value x = c.input(0);
+  const Value given = cast(reshape(c.input(1), {-1}), DType::kInt32);
+  const Value axes = select(given < 0, given + rank(x), given);
+  const Value reduced_last = argsort(unsorted_segment_sum(ones_like(axes), axes, rank(x)));
+  const Value moved = transpose(x, reduced_last);
+  const Value count = size(c.output(), DType::kInt64);
+  const Value length = floor_div(size(x, DType::kInt64), maximum(count, 1));
+  const Value rows = reshape(moved, stack({count, length}));
+  const Value others = call("Cumprod", {rows, 1}, {{"exclusive", true}}) *
+                       call("Cumprod", {rows, 1}, {{"exclusive", true}, {"reverse", true}});
+  const Value shares = reshape(others * expand_dims(reshape(c.grad(), {-1}), 1), shape(moved));
+  return {reshape(transpose(shares, call("InvertPermutation", {reduced_last})), shape_of(x))};
+}
+
+// The sums that run against the direction of the scan being differentiated.
+Value opposite_sums(const GradientContext& c, const Value& x) {
+  return cumsum(x, c.input(1), {c.attr<bool>("exclusive"), !c.attr<bool>("reverse")});
+}
+
+void define_scan(OpTable& table, std::string_view name, Prim combine,
+                 graph::GradientRule gradient) {
+  table.push_back({
+      .name = name,
+      .inputs = {{"x", kNumbers}, static_input("axis")},
+      .attrs = {{"exclusive", false}, {"reverse", false}},
+      .infer =
+          [](const OpUse& op) {
+            const std::optional<std::int64_t> axis = op.integer(1);
+            if (axis && op.shape(0).has_rank()) normalize_axis(*axis, op.shape(0).rank());
+            return like_first_input(op);
+          },
+      .gradient = std::move(gradient),
+      .lower = [combine](const Lowering& op) -> Vals {
+        const int axis = normalize_axis(op.static_ints(1)[0], op.shape(0).rank());
+        return {
+            ir::scan(combine, op[0], axis, op.attr<bool>("exclusive"), op.attr<bool>("reverse"))};
+      },
+  });
 }
 
 void define(OpTable& table, std::string_view name, TypeSet types, graph::GradientRule gradient,
@@ -136,12 +168,19 @@ Value reduce_whole(std::string_view type, const Operand& x, const Name& name) {
 void define_reduction_ops(OpTable& table) {
   define(table, "Sum", kNumbers, sum_gradient, combining(Prim::kAdd));
   define(table, "Mean", kNumbers, mean_gradient, lower_mean);
+  define(table, "Prod", kNumbers, product_gradient, combining(Prim::kMul));
   define(table, "Max", kNumbers, extreme_gradient, combining(Prim::kMax));
   define(table, "Min", kNumbers, extreme_gradient, combining(Prim::kMin));
   define(table, "All", kBools, no_gradient, combining(Prim::kAnd));
   define(table, "Any", kBools, no_gradient, combining(Prim::kOr));
   define_position(table, "ArgMax", Prim::kMax);
   define_position(table, "ArgMin", Prim::kMin);
+  define_scan(table, "Cumsum", Prim::kAdd,
+              [](const GradientContext& c) -> Gradients { return {opposite_sums(c, c.grad())}; });
+  // As in TensorFlow, an element that is zero gets no gradient.
+  define_scan(table, "Cumprod", Prim::kMul, [](const GradientContext& c) -> Gradients {
+    return {call("DivNoNan", {opposite_sums(c, c.grad() * c.output()), c.input(0)})};
+  });
 }
 
 }  // namespace ops
@@ -157,6 +196,11 @@ Value reduce_sum(const Operand& x, const Operand& axes, ReduceOptions options, c
 Value reduce_mean(const Operand& x, const Name& name) { return reduce_whole("Mean", x, name); }
 Value reduce_mean(const Operand& x, const Operand& axes, ReduceOptions options, const Name& name) {
   return call("Mean", {x, axes}, {{"keep_dims", options.keepdims}}, name);
+}
+
+Value reduce_prod(const Operand& x, const Name& name) { return reduce_whole("Prod", x, name); }
+Value reduce_prod(const Operand& x, const Operand& axes, ReduceOptions options, const Name& name) {
+  return call("Prod", {x, axes}, {{"keep_dims", options.keepdims}}, name);
 }
 
 Value reduce_max(const Operand& x, const Name& name) { return reduce_whole("Max", x, name); }
@@ -177,6 +221,11 @@ Value reduce_all(const Operand& x, const Operand& axes, ReduceOptions options, c
 Value reduce_any(const Operand& x, const Name& name) { return reduce_whole("Any", x, name); }
 Value reduce_any(const Operand& x, const Operand& axes, ReduceOptions options, const Name& name) {
   return call("Any", {x, axes}, {{"keep_dims", options.keepdims}}, name);
+}
+
+Value cumsum(const Operand& x, const Operand& axis, ScanOptions options, const Name& name) {
+  return call("Cumsum", {x, axis}, {{"exclusive", options.exclusive}, {"reverse", options.reverse}},
+              name);
 }
 
 Value argmax(const Operand& x, const Operand& axis, DType dtype, const Name& name) {

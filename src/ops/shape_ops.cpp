@@ -13,26 +13,43 @@ std::optional<std::int64_t> if_known(std::int64_t size) {
   return size == kUnknown ? std::nullopt : std::optional(size);
 }
 
-// Defines an op whose result its shape rule knows, once the input's shape is static.
-void define_query(OpTable& table, std::string_view name,
-                  std::function<std::pair<Shape, std::optional<KnownInts>>(const Shape&)> query) {
+using Answer = std::pair<Shape, std::optional<KnownInts>>;
+
+Answer sizes_of(const Shape& shape) {
+  if (!shape.has_rank()) return {{kUnknown}, std::nullopt};
+  KnownInts sizes(shape.rank());
+  std::ranges::transform(shape.dims(), sizes.begin(), if_known);
+  return {{shape.rank()}, sizes};
+}
+
+// Defines an op whose results its shape rule knows, once the inputs' shapes are static.
+void define_query(OpTable& table, std::string_view name, Answer (*query)(const Shape&),
+                  InputDef input = {"input"}) {
   table.push_back({
       .name = name,
-      .inputs = {{"input"}},
+      .inputs = {input},
       .attrs = {{"out_type", DType::kInt32}},
-      .infer = [query = std::move(query)](const OpUse& op) -> ValueInfos {
-        auto [shape, ints] = query(op.shape(0));
-        return {{dtype_attr(op, "out_type", kIndices), std::move(shape), std::move(ints)}};
-      },
+      .infer =
+          [query](const OpUse& op) {
+            ValueInfos answers;
+            for (const ValueInfo& info : op.infos()) {
+              auto [shape, ints] = query(info.shape);
+              answers.push_back({dtype_attr(op, "out_type", kIndices), shape, std::move(ints)});
+            }
+            return answers;
+          },
       .gradient = no_gradient,
-      .lower = [](const Lowering& op) -> Vals {
-        const ValueInfo& answer = op.outputs[0];
-        Dims values;
-        for (const auto& value : answer.ints.value_or(KnownInts())) {
-          values.push_back(value.value_or(0));
-        }
-        return {op.builder->constant(index_tensor(answer.dtype, answer.shape, values))};
-      },
+      .lower =
+          [](const Lowering& op) {
+            Vals results;
+            for (const ValueInfo& answer : op.outputs) {
+              Dims values;
+              for (const auto& value : answer.ints.value()) values.push_back(value.value());
+              results.push_back(
+                  op.builder->constant(index_tensor(answer.dtype, answer.shape, values)));
+            }
+            return results;
+          },
   });
 }
 
@@ -156,13 +173,8 @@ ValueInfos infer_broadcast_to(const OpUse& op) {
 }  // namespace
 
 void define_shape_ops(OpTable& table) {
-  using Answer = std::pair<Shape, std::optional<KnownInts>>;
-  define_query(table, "Shape", [](const Shape& shape) -> Answer {
-    if (!shape.has_rank()) return {{kUnknown}, std::nullopt};
-    KnownInts sizes(shape.rank());
-    std::ranges::transform(shape.dims(), sizes.begin(), if_known);
-    return {{shape.rank()}, sizes};
-  });
+  define_query(table, "Shape", sizes_of);
+  define_query(table, "ShapeN", sizes_of, list_of("input"));
   define_query(table, "Size", [](const Shape& shape) -> Answer {
     return {Shape(), KnownInts{if_known(shape.elements())}};
   });
@@ -172,6 +184,9 @@ void define_shape_ops(OpTable& table) {
   define_reshape(table, "Reshape", {{"tensor"}, static_input("shape")}, reshaped);
   define_reshape(table, "ExpandDims", {{"input"}, static_input("dim")}, expanded);
   define_reshape(table, "Squeeze", {{"input"}}, squeezed, {{"squeeze_dims", Dims()}});
+  define_reshape(table, "EnsureShape", {{"input"}},
+                 [](const OpUse& op) { return merge_shapes(op.shape(0), op.attr<Shape>("shape")); },
+                 {required("shape", Shape())});
   table.push_back({
       .name = "Transpose",
       .inputs = {{"x"}, static_input("perm")},

@@ -1,25 +1,13 @@
 // Ops that cut values into parts, and join them.
 
+#include <algorithm>
+
 #include "core/dtypes.h"
 #include "ops/rules.h"
 
 namespace shardloop {
 namespace ops {
 namespace {
-
-constexpr std::int64_t kMaxParts = std::int64_t{1} << 20;
-
-void expect_part_count(std::int64_t count) {
-  if (count < 0 || count > kMaxParts) invalid("cannot make {} parts; the limit is 2^20", count);
-}
-
-std::int64_t add_sizes(std::int64_t a, std::int64_t b) {
-  std::int64_t sum = kUnknown;
-  if (a != kUnknown && b != kUnknown && __builtin_add_overflow(a, b, &sum)) {
-    invalid("sizes {} and {} are too large to add", a, b);
-  }
-  return sum;
-}
 
 // The known elements of the first `count` inputs, one after another.
 std::optional<KnownInts> joined_ints(const OpUse& op, int count, const Shape& joined) {
@@ -76,33 +64,27 @@ Gradients slice_gradient(const GradientContext& c) {
 }
 
 ValueInfos infer_pad(const OpUse& op) {
-  const Shape& shape = op.shape(0);
-  const Shape expected{shape.has_rank() ? shape.rank() : kUnknown, 2};
-  if (!op.shape(1).is_compatible_with(expected)) {
-    invalid("'paddings' must have shape {}, not {}", expected, op.shape(1));
-  }
-  Shape padded = merge_shapes(shape, shape_of_rank(merge_shapes(expected, op.shape(1))[0]));
-  if (!padded.has_rank()) return {{op.dtype(0), padded}};
-  Dims dims = padded.dims();
-  const KnownInts amounts = op.known_ints(1).value_or(KnownInts(2 * dims.size()));
-  for (std::size_t i = 0; i < amounts.size(); ++i) {
-    if (amounts[i].value_or(0) < 0) invalid("paddings cannot be negative");
-    dims[i / 2] = add_sizes(dims[i / 2], amounts[i].value_or(kUnknown));
-  }
-  return {{op.dtype(0), dims}};
+  if (op.input_count() > 2) op.expect_rank(2, 0);
+  return {{op.dtype(0), padded_shape(op, op.shape(0), 1)}};
 }
 
 Vals lower_pad(const Lowering& op) {
   const Dims amounts = op.static_ints(1);
   Val x = op[0];
+  const Val filler = op.input_count() > 2 ? op[2] : ir::zero_like(x);
   for (int axis = x.shape().rank() - 1; axis >= 0; --axis) {
-    const auto margin = [&](int side) {
-      return ir::zeros(*op.builder, x.dtype(),
-                       with_size(x.shape(), axis, amounts[2 * axis + side]));
-    };
-    x = ir::concat({margin(0), x, margin(1)}, axis);
+    x = ir::pad(x, axis, amounts[2 * axis], amounts[2 * axis + 1], filler);
   }
   return {x};
+}
+
+Gradients pad_gradient(const GradientContext& c) {
+  Gradients result{slice(c.grad(), gather(c.input(1), 0, 1), shape_of(c.input(0)))};
+  if (c.input_count() > 2 && c.needs(2)) {
+    const Value margins = call("PadV2", {zeros_like(c.input(0)), c.input(1), 1});
+    result.insert(result.end(), {Gradient(), reduce_sum(c.grad() * margins)});
+  }
+  return result;
 }
 
 ValueInfos infer_concat(const OpUse& op) {
@@ -189,6 +171,50 @@ ValueInfos infer_split(const OpUse& op) {
   return ValueInfos(count, {op.dtype(1), shape});
 }
 
+ValueInfos infer_uneven_split(const OpUse& op) {
+  const auto count = op.attr<std::int64_t>("num_split");
+  expect_part_count(count);
+  if (count == 0) invalid("cannot split into no parts");
+  if (!op.shape(1).is_compatible_with({count})) {
+    invalid("'size_splits' must hold {} sizes, but has shape {}", count, op.shape(1));
+  }
+  op.expect_rank(0, 1, Shape::kMaxRank);
+  const Shape& shape = op.shape(0);
+  const std::optional<std::int64_t> given = op.integer(2);
+  if (!shape.has_rank()) return ValueInfos(count, {op.dtype(0), shape});
+  if (!given) return ValueInfos(count, {op.dtype(0), shape_of_rank(shape.rank())});
+  const int axis = normalize_axis(*given, shape.rank());
+  const KnownInts sizes = op.known_ints(1).value_or(KnownInts(count));
+  const auto rests = std::ranges::count(sizes, std::optional<std::int64_t>(-1));
+  if (rests > 1) invalid("only one size may be -1");
+  std::int64_t total = 0;
+  for (const auto& size : sizes) {
+    if (size && *size < -1) invalid("'size_splits' holds the negative size {}", *size);
+    if (size != -1) total = add_sizes(total, size.value_or(kUnknown));
+  }
+  const bool known = total != kUnknown && shape[axis] != kUnknown;
+  if (known && (rests == 0 ? total != shape[axis] : total > shape[axis])) {
+    invalid("sizes that add up to {} do not fit axis {} of shape {}", total, axis, shape);
+  }
+  ValueInfos parts;
+  for (const auto& size : sizes) {
+    const std::int64_t length = size == -1 && known ? shape[axis] - total : size.value_or(kUnknown);
+    parts.push_back({op.dtype(0), with_size(shape, axis, length)});
+  }
+  return parts;
+}
+
+Vals lower_split(const Lowering& op, int value, int given_axis) {
+  const int axis = normalize_axis(op.static_ints(given_axis)[0], op.shape(value).rank());
+  Vals parts;
+  std::int64_t start = 0;
+  for (const ValueInfo& output : op.outputs) {
+    parts.push_back(ir::slice(op[value], axis, start, output.shape[axis]));
+    start += output.shape[axis];
+  }
+  return parts;
+}
+
 Operands output_gradients(const GradientContext& c) {
   Operands parts;
   for (int i = 0; i < std::ssize(c.node().outputs); ++i) parts.emplace_back(c.grad(i));
@@ -216,9 +242,14 @@ void define_slicing_ops(OpTable& table) {
       .name = "Pad",
       .inputs = {{"input"}, static_input("paddings")},
       .infer = infer_pad,
-      .gradient = [](const GradientContext& c) -> Gradients {
-        return {slice(c.grad(), gather(c.input(1), 0, 1), shape_of(c.input(0)))};
-      },
+      .gradient = pad_gradient,
+      .lower = lower_pad,
+  });
+  table.push_back({
+      .name = "PadV2",
+      .inputs = {{"input"}, static_input("paddings"), {"constant_values"}},
+      .infer = infer_pad,
+      .gradient = pad_gradient,
       .lower = lower_pad,
   });
   table.push_back({
@@ -270,15 +301,17 @@ void define_slicing_ops(OpTable& table) {
       .gradient = [](const GradientContext& c) -> Gradients {
         return {{}, concat(output_gradients(c), c.input(0))};
       },
-      .lower =
-          [](const Lowering& op) {
-            Vals parts(op.outputs.size());
-            const int axis = normalize_axis(op.static_ints(0)[0], op.shape(1).rank());
-            const std::int64_t size = op.output_shape()[axis];
-            for (int i = 0; i < std::ssize(parts); ++i)
-              parts[i] = ir::slice(op[1], axis, i * size, size);
-            return parts;
-          },
+      .lower = [](const Lowering& op) { return lower_split(op, 1, 0); },
+  });
+  table.push_back({
+      .name = "SplitV",
+      .inputs = {{"value"}, static_input("size_splits"), static_input("split_dim")},
+      .attrs = {required("num_split", std::int64_t{0})},
+      .infer = infer_uneven_split,
+      .gradient = [](const GradientContext& c) -> Gradients {
+        return {concat(output_gradients(c), c.input(2))};
+      },
+      .lower = [](const Lowering& op) { return lower_split(op, 0, 2); },
   });
 }
 

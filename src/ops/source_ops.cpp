@@ -1,6 +1,7 @@
 // Ops that make values, pass them on, or only order others.
 
 #include <cmath>
+#include <limits>
 
 #include "core/dtypes.h"
 #include "graph/scopes.h"
@@ -69,6 +70,30 @@ Vals lower_range(const Lowering& op) {
   return {ir::cast(start + index * ir::widen(op[2]), op.dtype(0))};
 }
 
+ValueInfos infer_lin_space(const OpUse& op) {
+  for (int i = 0; i < 3; ++i) op.expect_rank(i, 0);
+  const std::optional<std::int64_t> count = op.integer(2);
+  if (count && *count <= 0) invalid("'num' must be positive, not {}", *count);
+  return {{op.dtype(0), {count.value_or(kUnknown)}}};
+}
+
+Vals lower_lin_space(const Lowering& op) {
+  const std::int64_t gaps = op.output_shape()[0] - 1;
+  if (gaps == 0) return {ir::reshape(op[0], {1})};
+  const Val start = ir::widen(op[0]);
+  const Val step = (ir::widen(op[1]) - start) / static_cast<double>(gaps);
+  const Val front = start + ir::cast(ir::iota(*op.builder, gaps), start.dtype()) * step;
+  return {ir::concat({ir::cast(front, op.dtype(0)), ir::reshape(op[1], {1})}, 0)};
+}
+
+Vals lower_check_numerics(const Lowering& op) {
+  const auto& message = op.attr<std::string>("message");
+  ir::expect_all(ir::binary(Prim::kEq, op[0], op[0]), message + " : Tensor had NaN values");
+  ir::expect_all(ir::unary(Prim::kAbs, op[0]) < std::numeric_limits<double>::infinity(),
+                 message + " : Tensor had Inf values");
+  return {op[0]};
+}
+
 Value filled(const Graph& graph, const Operand& shape, const Tensor& value, const Name& name,
              std::string_view default_name) {
   return call_in(graph, "Fill", {shape, value}, {}, name, default_name).output(0);
@@ -120,6 +145,38 @@ void define_source_ops(OpTable& table) {
         .takes_dynamic = true,
     });
   }
+  table.push_back({
+      .name = "IdentityN",
+      .inputs = {list_of("input", kTensors, false)},
+      .infer = [](const OpUse& op) { return op.infos(); },
+      .gradient =
+          [](const GradientContext& c) {
+            Gradients result(c.input_count());
+            for (int i = 0; i < c.input_count(); ++i) result[i] = c.incoming(i);
+            return result;
+          },
+      .lower = [](const Lowering& op) { return op.values; },
+      .takes_dynamic = true,
+  });
+  table.push_back({
+      .name = "CheckNumerics",
+      .inputs = {{"tensor", kFloats}},
+      .attrs = {required("message", std::string())},
+      .infer = like_first_input,
+      .gradient = [](const GradientContext& c) -> Gradients {
+        const std::string message = "the gradient of " + c.attr<std::string>("message");
+        return {call("CheckNumerics", {c.grad()}, {{"message", message}})};
+      },
+      .lower = lower_check_numerics,
+      .effect = true,
+  });
+  table.push_back({
+      .name = "LinSpace",
+      .inputs = {{"start", kFloats}, {"stop"}, static_input("num")},
+      .infer = infer_lin_space,
+      .gradient = no_gradient,
+      .lower = lower_lin_space,
+  });
   table.push_back({
       .name = "NoOp",
       .infer = no_outputs,

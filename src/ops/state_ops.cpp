@@ -31,20 +31,6 @@ graph::InferRule infer_update(const std::vector<int>& scalars = {}) {
   };
 }
 
-ValueInfos infer_scatter(const OpUse& op) {
-  op.expect_rank(0, 1, Shape::kMaxRank);
-  const Shape wanted = concatenate(op.shape(1), without_axis(op.shape(0), 0));
-  if (op.shape(2) != Shape() && !op.shape(2).is_compatible_with(wanted)) {
-    invalid("'updates' must be a scalar or have shape {}, not {}", wanted, op.shape(2));
-  }
-  return {};
-}
-
-Vals lower_scatter_add(const Lowering& op) {
-  const Val updates = ir::broadcast(op[2], concatenate(op.shape(1), without_axis(op.shape(0), 0)));
-  return {ir::scatter_add(op[0], ir::check_range(op[1], 0, op.shape(0)[0], "indices"), updates)};
-}
-
 Vals lower_adam(const Lowering& op) {
   Vals in = op.values;
   for (Val& value : in) value = ir::widen(value);
@@ -130,15 +116,6 @@ void define_state_ops(OpTable& table) {
     });
   }
   define_reference_writes(table);
-  table.push_back({
-      .name = "ResourceScatterAdd",
-      .inputs = {updated("resource", kNumbers),
-                 own_type("indices", kIndices),
-                 {"updates", kNumbers}},
-      .infer = infer_scatter,
-      .gradient = no_gradient,
-      .lower = lower_scatter_add,
-  });
   table.push_back({
       .name = "ResourceApplyGradientDescent",
       .inputs = {updated("var", kFloats), {"alpha"}, {"delta"}},

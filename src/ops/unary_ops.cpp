@@ -1,6 +1,7 @@
 // Element-wise functions of one value.
 
 #include <limits>
+#include <numbers>
 #include <utility>
 
 #include "core/dtypes.h"
@@ -16,6 +17,10 @@ using Slope = Value (*)(const Value& g, const Value& x, const Value& y);
 
 Formula prim(Prim op) {
   return [op](Val x) { return ir::unary(op, x); };
+}
+
+Formula function(ir::Function which) {
+  return [which](Val x) { return ir::apply(which, {x}); };
 }
 
 void define(OpTable& table, std::string_view name, TypeSet types, const Formula& formula,
@@ -54,10 +59,85 @@ ValueInfos infer_cast(const OpUse& op) {
   return {info};
 }
 
+// Ties go to even. Adding a number whose last place is 1 makes the processor do it.
+Val round_to_even(Val x) {
+  if (!is_floating(x.dtype())) return x;
+  const double whole = x.dtype() == DType::kFloat64 ? 0x1p52 : 0x1p23;
+  const Val size = ir::unary(Prim::kAbs, x);
+  return ir::select(size < whole, ir::unary(Prim::kSign, x) * ((size + whole) - whole), x);
+}
+
+Value erf_slope(const Value& x) { return 2 * std::numbers::inv_sqrtpi * exp(-square(x)); }
+
+void define_special_functions(OpTable& table) {
+  using V = const Value&;
+  using enum ir::Function;
+  const auto add = [&](std::string_view name, ir::Function which, Slope slope) {
+    define(table, name, kFloats, function(which), slope);
+  };
+  add("Erfc", kErfc, [](V g, V x, V) { return -g * erf_slope(x); });
+  add("Expm1", kExpm1, [](V g, V x, V) { return g * exp(x); });
+  add("Tan", kTan, [](V g, V, V y) { return g * (1 + y * y); });
+  add("Asin", kAsin, [](V g, V x, V) { return g * rsqrt(1 - x * x); });
+  add("Acos", kAcos, [](V g, V x, V) { return -g * rsqrt(1 - x * x); });
+  add("Atan", kAtan, [](V g, V x, V) { return g / (1 + x * x); });
+  add("Sinh", kSinh, [](V g, V x, V) { return g * call("Cosh", {x}); });
+  add("Cosh", kCosh, [](V g, V x, V) { return g * call("Sinh", {x}); });
+  add("Asinh", kAsinh, [](V g, V, V y) { return g / call("Cosh", {y}); });
+  add("Acosh", kAcosh, [](V g, V, V y) { return g / call("Sinh", {y}); });
+  add("Atanh", kAtanh, [](V g, V x, V) { return g / (1 - x * x); });
+  add("Lgamma", kLgamma, [](V g, V x, V) { return g * call("Digamma", {x}); });
+  define(
+      table, "Digamma", kFloats, [](Val x) { return ir::apply(kPolygamma, {ir::zero_like(x), x}); },
+      [](V g, V x, V) { return g * call("Polygamma", {1, x}); });
+}
+
+constexpr double kSeluScale = 1.0507009873554804934193349852946;
+constexpr double kSeluFloor = 1.7580993408473768599402175208123;
+
+void define_activations(OpTable& table) {
+  using V = const Value&;
+  define(
+      table, "Relu6", kNumbers,
+      [](Val x) { return ir::binary(Prim::kMin, ir::binary(Prim::kMax, x, 0.0), 6.0); },
+      [](V g, V, V y) { return select(logical_and(y > 0, y < 6), g, 0); });
+  define(
+      table, "Elu", kFloats,
+      [](Val x) { return ir::select(x < 0.0, ir::unary(Prim::kExp, x) - 1.0, x); },
+      [](V g, V, V y) { return select(y < 0, g * (y + 1), g); });
+  define(
+      table, "Selu", kFloats,
+      [](Val x) {
+        return ir::select(x < 0.0, kSeluFloor * (ir::unary(Prim::kExp, x) - 1.0), kSeluScale * x);
+      },
+      [](V g, V, V y) { return g * select(y < 0, y + kSeluFloor, kSeluScale); });
+  define(
+      table, "Softsign", kFloats, [](Val x) { return x / (1.0 + ir::unary(Prim::kAbs, x)); },
+      [](V g, V x, V) { return g / square(1 + abs(x)); });
+  table.push_back({
+      .name = "LeakyRelu",
+      .inputs = {{"features", kFloats}},
+      .attrs = {{"alpha", 0.2}},
+      .infer = like_first_input,
+      .gradient = [](const GradientContext& c) -> Gradients {
+        return {select(c.input(0) > 0, c.grad(), c.grad() * c.attr<double>("alpha"))};
+      },
+      .lower = [](const Lowering& op) -> Vals {
+        const Val x = ir::widen(op[0]);
+        return {ir::cast(ir::select(0.0 < x, x, x * op.attr<double>("alpha")), op.dtype(0))};
+      },
+  });
+}
+
 }  // namespace
 
 void define_unary_ops(OpTable& table) {
   using V = const Value&;
+  define_special_functions(table);
+  define_activations(table);
+  define(table, "Round", kSigned, round_to_even);
+  define(table, "Rint", kFloats, round_to_even);
+  define(table, "Invert", kIntegers, [](Val x) { return (0.0 - x) - 1.0; });
   define(table, "Neg", kSigned, prim(Prim::kNeg), [](V g, V, V) { return -g; });
   define(table, "Abs", kSigned, prim(Prim::kAbs), [](V g, V x, V) { return g * sign(x); });
   define(table, "Sign", kSigned, prim(Prim::kSign), [](V, V x, V) { return zeros_like(x); });
@@ -79,6 +159,7 @@ void define_unary_ops(OpTable& table) {
   define(table, "Tanh", kFloats, prim(Prim::kTanh), [](V g, V, V y) { return g * (1 - y * y); });
   define(table, "Sigmoid", kFloats, prim(Prim::kSigmoid),
          [](V g, V, V y) { return g * y * (1 - y); });
+  define(table, "Erf", kFloats, prim(Prim::kErf), [](V g, V x, V) { return g * erf_slope(x); });
   define(table, "Floor", kFloats, prim(Prim::kFloor));
   define(table, "Ceil", kFloats, prim(Prim::kCeil));
   define(table, "LogicalNot", kBools, prim(Prim::kNot));
@@ -93,6 +174,9 @@ void define_unary_ops(OpTable& table) {
       },
       [](V g, V x, V) { return g * sigmoid(x); });
   define_test(table, "IsNan", [](Val x) { return ir::binary(Prim::kNe, x, x); });
+  define_test(table, "IsInf", [](Val x) {
+    return ir::binary(Prim::kEq, ir::unary(Prim::kAbs, x), std::numeric_limits<double>::infinity());
+  });
   define_test(table, "IsFinite", [](Val x) {
     return ir::unary(Prim::kAbs, x) < std::numeric_limits<double>::infinity();
   });
@@ -135,10 +219,16 @@ Value tanh(const Operand& x, const Name& name) { return call("Tanh", {x}, {}, na
 Value sigmoid(const Operand& x, const Name& name) { return call("Sigmoid", {x}, {}, name); }
 Value floor(const Operand& x, const Name& name) { return call("Floor", {x}, {}, name); }
 Value ceil(const Operand& x, const Name& name) { return call("Ceil", {x}, {}, name); }
+Value round(const Operand& x, const Name& name) { return call("Round", {x}, {}, name); }
+Value erf(const Operand& x, const Name& name) { return call("Erf", {x}, {}, name); }
 Value is_nan(const Operand& x, const Name& name) { return call("IsNan", {x}, {}, name); }
 Value is_finite(const Operand& x, const Name& name) { return call("IsFinite", {x}, {}, name); }
 Value logical_not(const Operand& x, const Name& name) { return call("LogicalNot", {x}, {}, name); }
 Value relu(const Operand& x, const Name& name) { return call("Relu", {x}, {}, name); }
+Value elu(const Operand& x, const Name& name) { return call("Elu", {x}, {}, name); }
+Value leaky_relu(const Operand& x, double alpha, const Name& name) {
+  return call("LeakyRelu", {x}, {{"alpha", alpha}}, name);
+}
 Value softplus(const Operand& x, const Name& name) { return call("Softplus", {x}, {}, name); }
 
 }  // namespace shardloop

@@ -2,7 +2,6 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +9,7 @@
 #include <random>
 #include <utility>
 
+#include "backend/targets.h"
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "shardloop/gradients.h"
@@ -33,8 +33,8 @@ enum class Mode : std::uint8_t {
   kFedAxes,
   kDataDependent,
 };
-constexpr std::array kModeNames{"static shapes", "not optimised", "constants",
-                                "unknown sizes", "unknown ranks", "fed axes",
+constexpr std::array kModeNames{"static shapes",        "not optimised", "constants",
+                                "unknown sizes",        "unknown ranks", "fed axes",
                                 "data-dependent shapes"};
 
 void for_each_mode(const std::function<void(Mode)>& check) {
@@ -42,19 +42,6 @@ void for_each_mode(const std::function<void(Mode)>& check) {
     SCOPED_TRACE(kModeNames[mode]);
     check(static_cast<Mode>(mode));
   }
-}
-
-// The instruction sets of this machine that kernels are built for, apart from the best.
-void for_each_lesser_target(const std::function<void()>& check) {
-  hwy::SetSupportedTargetsForTest(0);
-  std::int64_t rest =
-      hwy::SupportedTargets() & ~(HWY_SCALAR | HWY_EMU128 | HWY_SSE4 | HWY_AVX3_DL);
-  while ((rest &= rest - 1) != 0 && !testing::Test::HasFailure()) {
-    SCOPED_TRACE(hwy::TargetName(rest & -rest));
-    hwy::SetSupportedTargetsForTest(rest & -rest);
-    check();
-  }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 // The distance from 1 to the next number.
@@ -130,9 +117,12 @@ class Trial {
     for (const Array& output : expected_) {
       weights_.push_back(to_array(to_tensor(draw(output.dims), DType::kBFloat16)));
     }
-    for_each_mode([&](Mode mode) { check(mode); });
-    if (call_.dtype == DType::kString) return;
-    for_each_lesser_target([&] { check(Mode::kStatic); });
+    cpu::for_each_target([&] {
+      if (!testing::Test::HasFailure()) check(Mode::kStatic);
+    });
+    for_each_mode([&](Mode mode) {
+      if (mode != Mode::kStatic) check(mode);
+    });
   }
 
   void expect_refusal() {

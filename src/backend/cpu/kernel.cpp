@@ -47,6 +47,10 @@ std::unique_ptr<Kernel> make_kernel(const ir::Program& program, const ir::Instr&
     case Prim::kFused: return make_fused(op);
     case Prim::kArgReduce: return make_arg_reduce(op);
     case Prim::kMatMul: return std::make_unique<MatMulKernel>(op);
+    case Prim::kFunction: return make_function(op);
+    case Prim::kScan: return make_scan(op);
+    case Prim::kTopK: return make_top_k(op);
+    case Prim::kScatter: return make_scatter(op);
     case Prim::kCheckRange: return make_check_range(op);
     case Prim::kGather: return make_gather(op);
     case Prim::kScatterAdd: return make_scatter_add(op);

@@ -24,7 +24,8 @@ class Kernel {
   ///
   /// Results do not overlap operands, with two exceptions. An element-wise or kFused result, other
   /// than a reduction's, may be the very memory of an operand that is read whole and in order, and
-  /// has elements of the same size. A kCheckRange or kScatterAdd result may be its first operand.
+  /// has elements of the same size. The result of kCheckRange or a scatter may be its first
+  /// operand.
   virtual void run(std::byte* const* buffers, const Workers& workers) const = 0;
 
   virtual ScratchSize scratch() const { return {}; }

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "backend/cpu/kernel.h"
+#include "core/errors.h"
 #include "core/shapes.h"
 
 namespace shardloop::cpu {
@@ -31,10 +32,27 @@ std::unique_ptr<Kernel> make_strided_copy(const Signature& op);
 std::unique_ptr<Kernel> make_concat(const Signature& op);
 std::unique_ptr<Kernel> make_iota(const Signature& op);
 std::unique_ptr<Kernel> make_arg_reduce(const Signature& op);
+std::unique_ptr<Kernel> make_function(const Signature& op);
+std::unique_ptr<Kernel> make_scan(const Signature& op);
+std::unique_ptr<Kernel> make_top_k(const Signature& op);
+std::unique_ptr<Kernel> make_scatter(const Signature& op);
 std::unique_ptr<Kernel> make_check_range(const Signature& op);
 std::unique_ptr<Kernel> make_gather(const Signature& op);
 std::unique_ptr<Kernel> make_scatter_add(const Signature& op);
 std::unique_ptr<Kernel> make_random(const Signature& op);
+
+/// A `Family<T>` for the C++ type of `dtype`, which is numeric and not bfloat16.
+template <template <class> class Family>
+std::unique_ptr<Kernel> make_for_numbers(const Signature& op, DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32: return std::make_unique<Family<float>>(op);
+    case DType::kFloat64: return std::make_unique<Family<double>>(op);
+    case DType::kInt32: return std::make_unique<Family<std::int32_t>>(op);
+    case DType::kInt64: return std::make_unique<Family<std::int64_t>>(op);
+    case DType::kUInt8: return std::make_unique<Family<std::uint8_t>>(op);
+    default: fail(ErrorCode::kInternal, "{} has no kernel for {}", to_string(op.instr.prim), dtype);
+  }
+}
 
 /// In the unit of `Kernel::work`: one cycle of scalar code, and the copying of one byte.
 inline constexpr std::int64_t kCycleWork = 16;

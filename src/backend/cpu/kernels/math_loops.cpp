@@ -42,6 +42,19 @@ HWY_INLINE Vector<T> guard_log(Vector<T> x, Vector<T> logarithm) {
   return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), positive, edge);
 }
 
+// erf(x) = tanh(x p(x²)), for a polynomial fitted to one unit in float32's last place. From 4 on,
+// the result rounds to 1.
+HWY_INLINE Vector<float> atanh_of_erf(Vector<float> x) {
+  const Tag<float> d;
+  const Vector<float> square = hn::Min(hn::Mul(x, x), hn::Set(d, 16));
+  Vector<float> ratio = hn::Set(d, 1.41856671e-07F);
+  for (const float coefficient : {-5.66854811e-06F, 8.7637733e-05F, -0.000619785619F,
+                                  -0.000191829846F, 0.102769055F, 1.12837927F}) {
+    ratio = hn::MulAdd(ratio, square, hn::Set(d, coefficient));
+  }
+  return hn::Mul(x, ratio);
+}
+
 template <class T, Prim kPrim>
 HWY_INLINE Vector<T> function_of(Vector<T> x) {
   const Tag<T> d;
@@ -50,6 +63,7 @@ HWY_INLINE Vector<T> function_of(Vector<T> x) {
   if constexpr (kPrim == Prim::kLog) return guard_log<T>(x, hn::Log(d, x));
   if constexpr (kPrim == Prim::kLog1p) return guard_log<T>(hn::Add(x, one), hn::Log1p(d, x));
   if constexpr (kPrim == Prim::kTanh) return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, x));
+  if constexpr (kPrim == Prim::kErf) return function_of<T, Prim::kTanh>(atanh_of_erf(x));
   if constexpr (kPrim == Prim::kSigmoid) {
     const Vector<T> small = exp_of<T>(hn::Neg(hn::Abs(x)));
     return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
@@ -153,6 +167,12 @@ void run_library(const Call& call, Slots slots, std::int64_t count) {
   }
 }
 
+void run_double_erf(const Call& call, Slots slots, std::int64_t count) {
+  const Source<double> x = call.operand<double>(slots, 0);
+  auto* to = call.result<double>(slots);
+  for (std::int64_t i = 0; i < count; ++i) to[i] = std::erf(*x.at(i));
+}
+
 template <class T>
 Call::Loop find_function(Prim prim) {
   switch (prim) {
@@ -160,6 +180,7 @@ Call::Loop find_function(Prim prim) {
     case Prim::kLog: return run_function<T, Prim::kLog>;
     case Prim::kLog1p: return run_function<T, Prim::kLog1p>;
     case Prim::kTanh: return run_function<T, Prim::kTanh>;
+    case Prim::kErf: return sizeof(T) == 4 ? run_function<float, Prim::kErf> : run_double_erf;
     case Prim::kSigmoid: return run_function<T, Prim::kSigmoid>;
     case Prim::kSin: return run_wave<T, Prim::kSin>;
     case Prim::kCos: return run_wave<T, Prim::kCos>;
