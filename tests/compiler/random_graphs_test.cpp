@@ -181,7 +181,7 @@ class Generator {
       case 3: return x / (square(y) + 1);
       case 4: return maximum(x, y + kThreshold);
       case 5: return select(x > kThreshold, x, y);
-      case 6: return cast(logical_or(x < -kThreshold, y > kThreshold), dtype_);
+      case 6: return cast(logical_or(x<-kThreshold, y> kThreshold), dtype_);
       // The same work twice, for the compiler to merge.
       default: return sin(x + y) * cos(x + y);
     }

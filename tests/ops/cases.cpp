@@ -69,8 +69,10 @@ Subject& Subjects::function(graph::OpDef def, Reference reference, Accuracy accu
 const Subjects& subjects() {
   static const Subjects table = [] {
     Subjects t;
-    for (const auto add : {add_elementwise_cases, add_reduction_cases, add_shape_cases,
-                           add_slicing_cases, add_indexing_cases, add_nn_cases}) {
+    for (const auto add :
+         {add_elementwise_cases, add_reduction_cases, add_shape_cases, add_slicing_cases,
+          add_indexing_cases, add_rearranging_cases, add_scatter_cases, add_grouping_cases,
+          add_nn_cases, add_composition_cases}) {
       add(t);
     }
     return t;
@@ -94,6 +96,30 @@ Array fold(const Array& x, const Dims& axes, double start, double (*combine)(dou
   Array result(dims, start);
   for_each_index(x.dims, [&](const Dims& i) { result[i] = combine(result[i], x[i]); });
   return result;
+}
+
+Array sorting_positions(const Array& x, int axis, bool descending) {
+  Array positions(x.dims);
+  for_each_index(x.dims, [&](const Dims& index) {
+    const auto key = [&](std::int64_t i) {
+      const double value = x[replaced(index, axis, i)];
+      return std::pair(std::isnan(value), std::isnan(value) ? 0 : value);
+    };
+    const auto own = key(index[axis]);
+    std::int64_t place = 0;
+    for (std::int64_t i = 0; i < x.dims[axis]; ++i) {
+      const auto other = key(i);
+      if (other == own ? i < index[axis] : (other > own) == descending) ++place;
+    }
+    positions[replaced(index, axis, place)] = static_cast<double>(index[axis]);
+  });
+  return positions.as(DType::kInt32);
+}
+
+Array take_along(const Array& x, const Array& positions, int axis) {
+  return generate(positions.dims, [&](const Dims& i) {
+    return x[replaced(i, axis, static_cast<std::int64_t>(positions[i]))];
+  });
 }
 
 double plus(double x, double y) { return x + y; }

@@ -3,6 +3,7 @@
 // The table of cases. Each op has a reference, inputs to try it on, and inputs that it refuses.
 // harness.h says what is done with them.
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <initializer_list>
@@ -118,13 +119,30 @@ class Subjects {
 
 const Subjects& subjects();
 
+/// The ops that random_test.cpp tries.
+inline constexpr std::array<std::string_view, 11> kRandomOps{"RandomUniform",
+                                                             "RandomStandardNormal",
+                                                             "TruncatedNormal",
+                                                             "RandomUniformInt",
+                                                             "Multinomial",
+                                                             "RandomShuffle",
+                                                             "StatelessRandomUniform",
+                                                             "StatelessRandomNormal",
+                                                             "StatelessTruncatedNormal",
+                                                             "StatelessRandomUniformInt",
+                                                             "StatelessMultinomial"};
+
 // The families, one to a file.
 void add_elementwise_cases(Subjects& t);
 void add_reduction_cases(Subjects& t);
 void add_shape_cases(Subjects& t);
 void add_slicing_cases(Subjects& t);
 void add_indexing_cases(Subjects& t);
+void add_rearranging_cases(Subjects& t);
+void add_scatter_cases(Subjects& t);
+void add_grouping_cases(Subjects& t);
 void add_nn_cases(Subjects& t);
+void add_composition_cases(Subjects& t);
 
 // References that several families use.
 
@@ -132,6 +150,9 @@ void add_nn_cases(Subjects& t);
 Reference elementwise(const std::function<double(const std::vector<double>&)>& formula);
 /// Folds `x` along `axes`, which stay with size 1.
 Array fold(const Array& x, const Dims& axes, double start, double (*combine)(double, double));
+/// The positions along `axis` that sort `x`, keeping ties in order and taking NaN as the largest.
+Array sorting_positions(const Array& x, int axis, bool descending);
+Array take_along(const Array& x, const Array& positions, int axis);
 double plus(double x, double y);
 double times(double x, double y);
 /// These two pass NaN on.

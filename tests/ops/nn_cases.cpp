@@ -38,7 +38,21 @@ Arrays sparse_cross_entropy(const Call& c) {
 }
 
 Array bias_add(const Call& c) {
-  return generate(c[0].dims, [&](const Dims& i) { return c[0][i] + c[1][i]; });
+  const bool first = c.attr<std::string>("data_format") == "NCHW";
+  return generate(c[0].dims,
+                  [&](const Dims& i) { return c[0][i] + c[1][{first ? i[1] : i.back()}]; });
+}
+
+Array response_norm(const Call& c) {
+  return generate(c[0].dims, [&](const Dims& i) {
+    double sum = 0;
+    for (std::int64_t j = 0; j < c[0].dims[3]; ++j) {
+      if (std::abs(j - i[3]) <= c.integer("depth_radius"))
+        sum += std::pow(c[0][replaced(i, 3, j)], 2);
+    }
+    return c[0][i] /
+           std::pow(c.attr<double>("bias") + c.attr<double>("alpha") * sum, c.attr<double>("beta"));
+  });
 }
 
 Array l2_loss(const Call& c) {
@@ -64,6 +78,9 @@ void add_nn_cases(Subjects& t) {
       .on({any({3, 19}), any({19})})
       .on({any({2, 3, 1}), any({1})})
       .on({any({0, 2}), any({2})})
+      .on({any({2, 3, 2, 4}), any({3})}, {{"data_format", "NCHW"}})
+      .on({any({2, 3}), any({3})}, {{"data_format", "NCHW"}})
+      .refuses("NHWC or NCHW", {any({2, 3}), any({3})}, {{"data_format", "CHWN"}})
       .refuses("does not fit", {any({2, 3}), any({1})})
       .refuses("must have rank 1", {any({2, 3}), any({1, 3})});
   on_logits(t.op("Softmax", softmax, kAbsolute));
@@ -86,6 +103,13 @@ void add_nn_cases(Subjects& t) {
       .refuses("labels", {any({2, 3}), list({0, 3})})
       .refuses("labels", {any({2, 3}), list({0, -1})})
       .refuses("one label for each row", {any({2, 3}), list({0})});
+  t.op("LRN", response_norm, kAbsolute)
+      .on({any({1, 2, 2, 7})},
+          {{"depth_radius", 2}, {"bias", 2.0}, {"alpha", 0.125}, {"beta", 0.75}})
+      .on({any({2, 1, 1, 3})})
+      .on({any({0, 1, 1, 3})}, {{"depth_radius", 0}})
+      .refuses("must have rank 4", {any({2, 3})})
+      .refuses("depth_radius", {any({1, 1, 1, 3})}, {{"depth_radius", -1}});
   t.op("L2Loss", l2_loss, kAbsolute).on({any({3, 19})}).on({any({})}).on({any({0})});
 }
 

@@ -77,6 +77,29 @@ void position(Subjects& t, std::string_view type, double sign) {
       .refuses("rank at least 1", {any({}), scalar(0)});
 }
 
+void scan(Subjects& t, std::string_view type, double start, double (*combine)(double, double)) {
+  const auto reference = [=](const Call& c) {
+    const int axis = c[0].axis(c[1].integer());
+    return generate(c[0].dims, [&](const Dims& index) {
+      double total = start;
+      for (std::int64_t i = 0; i < c[0].dims[axis]; ++i) {
+        const bool counts = i == index[axis] ? !c.attr<bool>("exclusive")
+                                             : (i > index[axis]) == c.attr<bool>("reverse");
+        if (counts) total = combine(total, c[0][replaced(index, axis, i)]);
+      }
+      return total;
+    });
+  };
+  t.op(type, reference, kAbsolute)
+      .on({any({2, 7}), scalar(-1)})
+      .on({any({3, 19}), scalar(0)}, {{"exclusive", true}})
+      .on({any({2, 4, 3}), scalar(1)}, {{"reverse", true}})
+      .on({any({5}), scalar(0)}, {{"exclusive", true}, {"reverse", true}})
+      .on({any({2, 0}), scalar(1)})
+      .at_edge({list({1, kInf, 0, kNan, 2}), scalar(0)}, {{"exclusive", true}})
+      .refuses("out of range", {any({}), scalar(0)});
+}
+
 Array matmul(const Call& c) {
   const bool ta = c.attr<bool>("transpose_a");
   const bool tb = c.attr<bool>("transpose_b");
@@ -99,6 +122,10 @@ void add_reduction_cases(Subjects& t) {
   long_rows(reduction(t, "Mean", mean, kAbsolute));
   long_rows(reduction(t, "Max", folding(-kInf, larger), kExact));
   long_rows(reduction(t, "Min", folding(kInf, smaller), kExact));
+  reduction(t, "Prod", folding(1, times), kAbsolute)
+      .on({given({3, 3}, {0, 2, 3, 0, 0, 2, 1, 2, 3}), scalar(1)});
+  scan(t, "Cumsum", 0, plus);
+  scan(t, "Cumprod", 1, times);
   reduction(t, "All", folding(1, smaller), kExact);
   reduction(t, "Any", folding(0, larger), kExact);
   position(t, "ArgMax", 1);

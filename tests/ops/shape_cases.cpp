@@ -24,6 +24,18 @@ Array range(const Call& c) {
   return generate({count}, [&](const Dims& i) { return start + delta * i[0]; });
 }
 
+Array lin_space(const Call& c) {
+  const double start = c[0].values[0];
+  const double step = (c[1].values[0] - start) / std::max(c[2].values[0] - 1, 1.0);
+  return generate({c[2].integer()}, [&](const Dims& i) { return start + step * i[0]; });
+}
+
+Arrays shapes(const Call& c) {
+  Arrays all;
+  for (const Array& x : c.inputs) all.push_back(vector_of(x.dims).as(c.attr<DType>("out_type")));
+  return all;
+}
+
 Array reshape(const Call& c) {
   Dims dims = c[1].ints();
   if (const auto rest = std::ranges::find(dims, -1); rest != dims.end()) {
@@ -97,9 +109,23 @@ void add_sources(Subjects& t) {
   on_any_shape(t.op("Identity", unchanged))
       .refuses("no attribute 'axis'", {any({})}, {{"axis", 0}});
   on_any_shape(t.op("StopGradient", unchanged)).without_gradient();
-  on_any_shape(t.op("ZerosLike", [](const Call& c) { return Array(c[0].dims); }))
-      .at_edge({list({kNan, kInf})});
+  on_any_shape(t.op("ZerosLike", [](const Call& c) {
+    return Array(c[0].dims);
+  })).at_edge({list({kNan, kInf})});
   on_any_shape(t.op("OnesLike", [](const Call& c) { return Array(c[0].dims, 1); }));
+  t.op("IdentityN", [](const Call& c) {
+     return Arrays{c[0].as(DType::kInt32), c[1], c[2]};
+   }).on({any({2}).as(DType::kInt32), any({2, 3}), any({0})});
+  t.op("CheckNumerics", unchanged)
+      .on({any({kOdd})}, {{"message", "loss"}})
+      .on({any({0})}, {{"message", "loss"}})
+      .refuses("loss : Tensor had NaN", {list({1, kNan})}, {{"message", "loss"}})
+      .refuses("loss : Tensor had Inf", {scalar(-kInf)}, {{"message", "loss"}});
+  t.op("LinSpace", lin_space, kAbsolute)
+      .without_gradient()
+      .on({any({}), any({}), scalar(kOdd)})
+      .on({any({}), any({}), scalar(1)})
+      .refuses("must be positive", {any({}), any({}), scalar(0)});
   t.op("NoOp", nothing).on({});
   t.op("Assert", nothing)
       .on({scalar(1), any({2})})
@@ -133,6 +159,9 @@ void add_queries(Subjects& t) {
   query("Shape", [](const Array& x) { return vector_of(x.dims); });
   query("Size", [](const Array& x) { return Array({}, 1.0 * x.size()); });
   query("Rank", [](const Array& x) { return Array({}, x.rank()); });
+  t.op("ShapeN", shapes)
+      .on({any({2, 0}), any({}), any({3})})
+      .on({any({2})}, {{"out_type", DType::kInt64}});
   t.op("BroadcastGradientArgs", broadcast_gradient_args)
       .on({list({2, 1, 3}), list({4, 1})})
       .on({list({}), list({0, 2})})
@@ -166,6 +195,10 @@ void add_reshapes(Subjects& t) {
       .on({any({1, 0, 1})}, {{"squeeze_dims", Dims{-1}}})
       .on({any({1})})
       .refuses("does not have size 1", {any({1, 3})}, {{"squeeze_dims", Dims{1}}});
+  t.op("EnsureShape", unchanged)
+      .on({any({2, 3})}, {{"shape", Shape{kUnknown, 3}}})
+      .on({any({})}, {{"shape", Shape::unknown()}})
+      .refuses("must be equal", {any({2, 3})}, {{"shape", Shape{3, kUnknown}}});
   t.op("Transpose", transpose)
       .on({any({19, 21}), list({1, 0})})
       .on({any({2, 3, 4, 2}), list({2, 0, 1, 3})})

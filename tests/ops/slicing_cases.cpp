@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "ops/cases.h"
 
 namespace shardloop::trial {
@@ -68,9 +70,119 @@ Arrays split(const Call& c) {
   return cut(c[1], axis, Dims(c.integer("num_split"), c[1].dims[axis] / c.integer("num_split")));
 }
 
+Arrays uneven_split(const Call& c) {
+  const int axis = c[0].axis(c[2].integer());
+  Dims sizes = c[1].ints();
+  const std::int64_t rest = c[0].dims[axis] - std::reduce(sizes.begin(), sizes.end()) - 1;
+  for (std::int64_t& size : sizes) size = size == -1 ? rest : size;
+  return cut(c[0], axis, sizes);
+}
+
+// The indices that subscript `i` takes from an axis, as Python's slices define them.
+Dims subscript(const Call& c, int i, std::int64_t size) {
+  const auto has = [&](const char* mask) { return (c.integer(mask) >> i) % 2 == 1; };
+  const auto bound = [&](int input) { return c[input].ints()[i] + (c[input][{i}] < 0 ? size : 0); };
+  if (has("shrink_axis_mask")) return {bound(1)};
+  const std::int64_t step = c[3].ints()[i];
+  Dims passed;
+  for (std::int64_t n = 0; n < size; ++n) {
+    const std::int64_t at = step > 0 ? n : size - 1 - n;
+    const bool begun = has("begin_mask") || (step > 0 ? at >= bound(1) : at <= bound(1));
+    const bool ended = !has("end_mask") && (step > 0 ? at >= bound(2) : at <= bound(2));
+    if (begun && !ended) passed.push_back(at);
+  }
+  Dims taken;
+  for (std::int64_t n = 0; n < std::ssize(passed); n += std::abs(step)) taken.push_back(passed[n]);
+  return taken;
+}
+
+// Applies the subscripts one at a time.
+Array strided_slice(const Call& c, Array x) {
+  const auto has = [&](const char* mask, int i) { return (c.integer(mask) >> i) % 2 == 1; };
+  int axis = 0;
+  for (int i = 0; i < c[1].size(); ++i) {
+    if (has("ellipsis_mask", i)) {
+      axis = x.rank();
+      for (int later = i + 1; later < c[1].size(); ++later) {
+        if (!has("new_axis_mask", later)) --axis;
+      }
+    } else if (has("new_axis_mask", i)) {
+      x.dims = inserted(x.dims, axis++, 1);
+    } else {
+      const Dims taken = subscript(c, i, x.dims[axis]);
+      x = generate(replaced(x.dims, axis, std::ssize(taken)),
+                   [&](const Dims& at) { return x[replaced(at, axis, taken[at[axis]])]; });
+      if (has("shrink_axis_mask", i)) x.dims = erased(x.dims, axis--);
+      ++axis;
+    }
+  }
+  return x;
+}
+
+Array assign_slice(const Call& c, Array x) {
+  Array numbers = x;
+  std::iota(numbers.values.begin(), numbers.values.end(), 0);
+  const Array places = strided_slice(c, numbers);
+  for_each_index(places.dims,
+                 [&](const Dims& i) { x.values[static_cast<std::size_t>(places[i])] = c[4][i]; });
+  return x;
+}
+
+void add_strided_slices(Subjects& t) {
+  t.op("StridedSlice", [](const Call& c) { return strided_slice(c, c[0]); })
+      // [1:3, -4:100]
+      .on({any({4, 5}), list({1, -4}), list({3, 100}), list({1, 1})})
+      // [::2, ::-1]
+      .on({any({5, 19}), list({0, 0}), list({0, 0}), list({2, -1})},
+          {{"begin_mask", 3}, {"end_mask", 3}})
+      // [7:-100:-3, 1]
+      .on({any({7, 2, 2}), list({7, 1}), list({-100, 2}), list({-3, 1})}, {{"shrink_axis_mask", 2}})
+      // [None, -1, ..., None, 1::2]
+      .on({any({2, 3, 2, 6}), list({0, -1, 0, 0, 1}), list({0, 0, 0, 0, 0}), list({1, 1, 1, 1, 2})},
+          {{"new_axis_mask", 9}, {"shrink_axis_mask", 2}, {"ellipsis_mask", 4}, {"end_mask", 16}})
+      // [..., None]
+      .on({any({}), list({0, 0}), list({0, 0}), list({1, 1})},
+          {{"ellipsis_mask", 1}, {"new_axis_mask", 2}})
+      // [3:1, 1:1000000:1000000]
+      .on({any({4, 3}), list({3, 1}), list({1, 1e6}), list({1, 1e6})})
+      // [::-1]
+      .on({any({0, 2}), list({0}), list({0}), list({-1})}, {{"begin_mask", 1}, {"end_mask", 1}})
+      // [3:0:-2]
+      .on({any({4}), list({3}), list({0}), list({-2})})
+      .refuses("out of range", {any({3}), list({3}), list({4}), list({1})},
+               {{"shrink_axis_mask", 1}})
+      .refuses("cannot be zero", {any({3}), list({0}), list({1}), list({0})})
+      .refuses("too many", {any({3}), list({0, 0}), list({1, 1}), list({1, 1})})
+      .refuses("one length", {any({3, 3}), list({0, 0}), list({1}), list({1, 1})})
+      .refuses("one ellipsis", {any({3}), list({0, 0}), list({0, 0}), list({1, 1})},
+               {{"ellipsis_mask", 3}});
+  t.op("StridedSliceGrad", [](const Call& c) { return assign_slice(c, Array(c[0].ints())); })
+      .on({list({7, 5}), list({6, 1}), list({0, 5}), list({-2, 3}), any({3, 2})})
+      .on({list({3, 2}), list({1}), list({2}), list({1}), any({2})}, {{"shrink_axis_mask", 1}})
+      .on({list({3}), list({2}), list({1}), list({1}), any({0})})
+      .refuses("must be equal", {list({3}), list({0}), list({2}), list({1}), any({3})});
+  t.op("ResourceStridedSliceAssign", [](const Call& c) { return assign_slice(c, c[0]); })
+      .at_edge({any({7, 5}), list({6, 1}), list({0, 5}), list({-2, 3}), any({3, 2})})
+      .at_edge({any({3, 2}), list({-1}), list({0}), list({1}), any({})}, {{"shrink_axis_mask", 1}})
+      .at_edge({any({3}), list({2}), list({1}), list({1}), any({0})})
+      .refuses("broadcast", {any({3}), list({0}), list({2}), list({1}), any({3})});
+}
+
 }  // namespace
 
 void add_slicing_cases(Subjects& t) {
+  add_strided_slices(t);
+  t.op("SplitV", uneven_split)
+      .on({any({2, 7}), list({2, -1, 0, 1}), scalar(-1)}, {{"num_split", 4}})
+      .on({any({3, 2}), list({3}), scalar(0)}, {{"num_split", 1}})
+      .refuses("do not fit", {any({5}), list({2, 2}), scalar(0)}, {{"num_split", 2}})
+      .refuses("do not fit", {any({5}), list({6, -1}), scalar(0)}, {{"num_split", 2}})
+      .refuses("only one size", {any({5}), list({-1, -1}), scalar(0)}, {{"num_split", 2}})
+      .refuses("must hold 3", {any({5}), list({2, 3}), scalar(0)}, {{"num_split", 3}});
+  t.op("PadV2", pad)
+      .on({any({2, 3}), given({2, 2}, {1, 0, 2, 3}), any({})})
+      .on({any({0}), given({1, 2}, {1, 1}), any({})})
+      .refuses("must have rank 0", {any({2}), given({1, 2}, {1, 0}), any({1})});
   t.op("Slice", slice)
       .on({any({4, 5, 3}), list({1, 2, 0}), list({2, -1, 2})})
       .on({any({3, kOdd}), list({1, 0}), list({2, -1})})

@@ -64,11 +64,10 @@ TEST(OpTable, EveryEntryIsComplete) {
 
 TEST(OpTable, EveryOpHasACase) {
   std::set<std::string_view> covered = stateful_ops();
-  // Every case feeds placeholders. random_test.cpp checks its own list.
-  covered.insert("Placeholder");
-  ops::OpTable random;
-  ops::define_random_ops(random);
-  for (const graph::OpDef& def : random) covered.insert(def.name);
+  // Every case feeds placeholders. Random numbers and strings have no reference in doubles, and so
+  // have test files of their own.
+  covered.insert({"Placeholder", "AsString", "StringJoin"});
+  for (const std::string_view type : kRandomOps) covered.insert(type);
   for (const Subject& subject : subjects().all()) covered.insert(subject.def.name);
   std::vector<std::string_view> missing;
   for (const graph::OpDef& def : ops::op_table()) {
