@@ -25,7 +25,8 @@ std::int64_t whole_size(const ir::Type& type) {
 // Whether result `index` starts as a copy of the operand at that index, and is then changed.
 bool is_tied(const Instr& instr, std::size_t index) {
   if (is_control_flow(instr.prim)) return index < instr.operands.size();
-  return instr.prim == Prim::kScatterAdd || instr.prim == Prim::kCheckRange;
+  return instr.prim == Prim::kScatter || instr.prim == Prim::kScatterAdd ||
+         instr.prim == Prim::kCheckRange;
 }
 
 // What all blocks share.

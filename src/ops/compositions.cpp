@@ -195,9 +195,10 @@ Value dropout(const Operand& x, const Operand& rate, const DropoutOptions& optio
   if (known == 0) return data;
   // bfloat16 has too few values to draw with.
   const DType dtype = data.dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-  const Value chance = cast(call.value(rate, dtype), dtype);
-  call.expect(chance.shape().is_compatible_with({}), "the rate must be a scalar, but has shape {}",
-              chance.shape());
+  const Value given = call.value(rate, dtype);
+  call.expect(given.shape().is_compatible_with({}), "the rate must be a scalar, but has shape {}",
+              given.shape());
+  const Value chance = cast(reshape(given, Dims()), dtype);
   const Value sizes = ops::shape_of(data);
   const Value noise =
       random_uniform(data.graph(), options.noise_shape.value_or(sizes), {dtype, options.seed});

@@ -283,8 +283,7 @@ class Trial {
     if (ys.empty()) return;
     const std::vector<Gradient> all = gradients(ys, built.inputs, options);
     for (int i = 0; i < std::ssize(all); ++i) {
-      SCOPED_TRACE(fmt::format("the gradient of input {}", i));
-      if (!subject_.has_gradient || !floating(tensors_[i])) ASSERT_FALSE(all[i]);
+      ASSERT_TRUE(!all[i] || (subject_.has_gradient && floating(tensors_[i]))) << "input " << i;
     }
     std::vector<Value> dense;
     for (const Gradient& gradient : all) {

@@ -133,7 +133,7 @@ void sparse(Subjects& t, std::string_view type, double scaling) {
       .on({any({4, 3}), list({3, 0, 3, 1}), list({0, 0, 0, 2})})
       .on({any({4}), list({}), list({})})
       .refuses("indices", {any({4}), list({4}), list({0})})
-      .refuses("must be equal", {any({4}), list({0, 1}), list({0})});
+      .refuses("[2]", {any({4}), list({0, 1}), list({0})});
 }
 
 Array bincount(const Call& c) {
@@ -149,6 +149,7 @@ Array bincount(const Call& c) {
 
 void add_scatter_cases(Subjects& t) {
   t.op("GatherNd", gather_nd)
+      .rank_from_sizes()
       .on({any({3, 4, 2}), given({3, 2}, {2, 3, 0, 1, 2, 3})})
       .on({any({3, 19}), given({2, 1}, {2, 2})})
       .on({any({3, 2}), list({1, 1})})

@@ -130,7 +130,7 @@ void add_sources(Subjects& t) {
   t.op("Assert", nothing)
       .on({scalar(1), any({2})})
       .refuses("assertion failed", {scalar(0), any({2}), any({}).as(DType::kString)})
-      .refuses("[2]", {list({1, 1})});
+      .refuses("shape", {list({1, 1})});
   t.op("Fill", [](const Call& c) { return Array(c[0].ints(), c[1].values[0]); })
       .on({list({2, kOdd}), any({})})
       .on({list({}), any({})})
