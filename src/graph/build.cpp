@@ -36,7 +36,8 @@ Edge resolve(GraphData& graph, Edge edge) {
       if (region->forward != edge.node->region) continue;
       if (!region->imported.contains(edge)) {
         const InRegion inside(graph, region);
-        const Edge imported = region->import(edge);
+        // A branch gives an output of its If, which may itself be inside a forward region.
+        const Edge imported = resolve(graph, region->import(edge));
         region->imported.emplace(edge, imported);
       }
       return region->imported.at(edge);
