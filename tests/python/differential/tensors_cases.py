@@ -197,3 +197,28 @@ def indexed_slices():
     slices = tf.IndexedSlices(rows, tf.constant([2, 0, 2]), tf.constant([3, 2]))
     shapeless = tf.IndexedSlices(rows, tf.constant([2, 0, 2]))
     return [-slices, tf.convert_to_tensor(slices), raised(tf.convert_to_tensor, shapeless)]
+
+
+KEYS = {
+    "integer": np.s_[1],
+    "integers": np.s_[-1, np.int64(0), tf.Dimension(2)],
+    "ranges": np.s_[:1, 1:, -3:-1],
+    "steps": np.s_[::-1, ::2, 3:0:-2],
+    "beyond_the_ends": np.s_[5:, -9:9],
+    "ellipsis": np.s_[..., 0],
+    "new_axes": np.s_[None, :, tf.newaxis, ..., None],
+}
+for name, key in KEYS.items():
+    cases.op(f"index_{name}", lambda x, key=key: x[key], sample(2, 3, 4))
+cases.op(
+    "index_by_tensors", lambda x, i: [x[i], x[:, i:], x[i - 1 : i, -i]], sample(2, 3), np.int32(1)
+)
+cases.op("index_by_int64", lambda x, i: x[i:2, 0], sample(2, 3), np.int64(1))
+cases.table(
+    index_a_shape=lambda: tf.get_static_value(tf.raw_ops.Shape(input=tf.constant([[1, 2]]))[1]),
+    index_a_variable=lambda: tf.Variable([[1, 2], [3, 4]])[1, ::-1],
+    index_faults=lambda: [
+        raised(operator.getitem, tf.constant([1, 2]), key)
+        for key in (2, (0, 0), 0.5, "a", np.s_[::0], tf.constant([0, 1]), tf.constant(0.0))
+    ],
+)

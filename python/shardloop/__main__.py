@@ -1,0 +1,3 @@
+from shardloop.cli import main
+
+main()

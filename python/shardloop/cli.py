@@ -1,0 +1,62 @@
+"""The `shardloop` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import shardloop
+from shardloop.launcher.run import run
+from shardloop.launcher.source import SourceError
+from shardloop.settings import DEFAULT_CORES, MAX_CORES
+
+
+def _cores(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_CORES:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {MAX_CORES}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="shardloop", description=shardloop.__doc__)
+    parser.add_argument("--version", action="version", version=f"shardloop {shardloop.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    command = commands.add_parser(
+        "run",
+        help="run a script or notebook that was written for TensorFlow",
+        usage="shardloop run [--cores N] [--tf 1|2] SCRIPT [ARGUMENT...]",
+        description="Runs a script or notebook, with `import tensorflow` giving Shardloop.",
+        allow_abbrev=False,
+    )
+    command.add_argument(
+        "--cores",
+        type=_cores,
+        default=DEFAULT_CORES,
+        metavar="N",
+        help="the number of virtual TPU cores, whatever the hardware (default: %(default)s)",
+    )
+    command.add_argument(
+        "--tf",
+        type=int,
+        choices=(1, 2),
+        help="TensorFlow's dialect (default: 1 if the program uses a name that 2 lacks)",
+    )
+    command.add_argument(
+        "script",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT",
+        help="a .py or .ipynb file. All that follows it is passed on",
+    )
+    command.set_defaults(fail=command.error)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    words = options.script[1:] if options.script[:1] == ["--"] else options.script
+    if not words:
+        options.fail("give the script or notebook to run")
+    try:
+        run(words[0], words[1:], options.tf, options.cores)
+    except SourceError as error:
+        print(f"shardloop: {error}", file=sys.stderr)
+        sys.exit(2)
