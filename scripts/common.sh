@@ -66,4 +66,6 @@ configure_with_python() {
 # link_extension PRESET makes the package use the extension that the preset has built.
 link_extension() {
   ln -sfr "$root/build/$1/python/bindings/"_core.*.so "$root/python/shardloop/"
+  # As an ordinary install does, so that imports are quick where Python may not write.
+  "$venv/bin/python" -m compileall -q "$root/python/shardloop"
 }

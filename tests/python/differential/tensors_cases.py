@@ -201,7 +201,7 @@ def indexed_slices():
 
 KEYS = {
     "integer": np.s_[1],
-    "integers": np.s_[-1, np.int64(0), tf.Dimension(2)],
+    "integers": np.s_[-1, np.int32(0), 2],
     "ranges": np.s_[:1, 1:, -3:-1],
     "steps": np.s_[::-1, ::2, 3:0:-2],
     "beyond_the_ends": np.s_[5:, -9:9],
@@ -215,7 +215,7 @@ cases.op(
 )
 cases.op("index_by_int64", lambda x, i: x[i:2, 0], sample(2, 3), np.int64(1))
 cases.table(
-    index_a_shape=lambda: tf.get_static_value(tf.raw_ops.Shape(input=tf.constant([[1, 2]]))[1]),
+    index_a_shape=lambda: tf.raw_ops.Shape(input=tf.constant([[1, 2]]))[1],
     index_a_variable=lambda: tf.Variable([[1, 2], [3, 4]])[1, ::-1],
     index_faults=lambda: [
         raised(operator.getitem, tf.constant([1, 2]), key)

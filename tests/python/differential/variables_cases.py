@@ -47,6 +47,20 @@ def assignments(resource):
 
 
 @for_both_kinds
+def scatters_and_slices(resource):
+    v = tf.Variable([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]], use_resource=resource)
+    rows = [[2.0, -1.0], [4.0, 8.0]]
+    steps = [v[1].assign([7, 8]), tf.assign(v[::2, -1], [9.0, 10.0])]
+    for kind in ("add", "sub", "mul", "div", "max", "min", "update"):
+        steps.append(getattr(v, f"scatter_{kind}")(tf.IndexedSlices(rows, [2, 0])))
+    steps += [tf.scatter_update(v, 1, [0.0, 1.0]), v.scatter_nd_add([[0, 1]], [3.0])]
+    steps += [tf.scatter_nd_update(v, [[2, 0]], [5.0]), tf.scatter_nd_sub(v, [[1]], [[1.0, 1.0]])]
+    with started() as session:
+        values = [session.run(step) for step in steps]
+        return [values, raised(session.run, tf.scatter_update(v, [3], [[0.0, 0.0]]))]
+
+
+@for_both_kinds
 def one_variable_starts_from_another(resource):
     a = tf.Variable(2.0)
     b = tf.Variable(a.initialized_value() * 3, use_resource=resource)

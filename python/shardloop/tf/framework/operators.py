@@ -12,6 +12,7 @@ from shardloop.tf.framework.build import op
 from shardloop.tf.framework.convert import convert_to_tensor, first_tensor
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.tensor import Tensor, TensorLike
+from shardloop.tf.framework.variables import Variable
 
 _Binary = Callable[[Any, Any], Tensor]
 
@@ -103,7 +104,14 @@ def _getitem(tensor: Any, key: Any) -> Tensor:
                 masks[flag] |= 1 << position
         bounds = _pack_indices([[row[column] for row in rows] for column in range(3)])
         attrs: dict[str, Any] = {f"{flag}_mask": mask for flag, mask in masks.items()}
-        return op("StridedSlice", tensor, *bounds, name=scope, **attrs)
+        result = op("StridedSlice", tensor, *bounds, name=scope, **attrs)
+
+    def assign(val: Any, name: str | None = None) -> Tensor:
+        return tensor._update("ResourceStridedSliceAssign", *bounds, val, name=name, **attrs)
+
+    if isinstance(tensor, Variable):
+        vars(result)["assign"] = assign
+    return result
 
 
 _REFLECTED: dict[str, _Binary] = {

@@ -90,7 +90,8 @@ def report_uninitialized_variables(
 def assign(
     ref: Any, value: Any, validate_shape: Any = None, use_locking: Any = None, name: Any = None
 ) -> Tensor:
-    return as_variable(ref).assign(value, name=name)
+    # A slice of a variable has an `assign` too.
+    return (ref if hasattr(ref, "assign") else as_variable(ref)).assign(value, name=name)
 
 
 @export(v1=["assign_add"])
@@ -103,19 +104,20 @@ def assign_sub(ref: Any, value: Any, use_locking: Any = None, name: Any = None) 
     return as_variable(ref).assign_sub(value, name=name)
 
 
-@export(v1=["scatter_add"])
-def scatter_add(
-    ref: Any, indices: Any, updates: Any, use_locking: Any = None, name: Any = None
-) -> Tensor:
-    return as_variable(ref)._scatter("ResourceScatterAdd", indices, updates, name)
+def _define_scatter(kind: str) -> None:
+    op_type = "ResourceScatter" + kind.title().replace("_", "")
+
+    def scatter(
+        ref: Any, indices: Any, updates: Any, use_locking: Any = None, name: Any = None
+    ) -> Tensor:
+        return as_variable(ref)._update(op_type, indices, updates, name=name)
+
+    scatter.__name__ = scatter.__qualname__ = f"scatter_{kind}"
+    export(v1=[scatter.__name__])(scatter)
 
 
-@export(v1=["scatter_sub"])
-def scatter_sub(
-    ref: Any, indices: Any, updates: Any, use_locking: Any = None, name: Any = None
-) -> Tensor:
-    with name_scope(name, "ScatterSub", [ref]) as scope:
-        return scatter_add(ref, indices, -convert_to_tensor(updates, ref.dtype), name=scope)
+for _kind in ("update", "add", "sub", "mul", "div", "min", "max", "nd_update", "nd_add", "nd_sub"):
+    _define_scatter(_kind)
 
 
 @export(v1=["train.assert_global_step", "contrib.framework.assert_global_step"])

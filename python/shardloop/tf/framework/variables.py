@@ -86,6 +86,25 @@ def _refuse_imports(variable_def: Any, import_scope: Any) -> None:
         raise NotImplementedError("a Variable cannot be made from a variable_def")
 
 
+def _scatter_method(kind: str) -> Callable[..., Tensor]:
+    def scatter(
+        self: Variable, sparse_delta: IndexedSlices, use_locking: Any = None, name: Any = None
+    ) -> Tensor:
+        if not isinstance(sparse_delta, IndexedSlices):
+            raise TypeError(f"sparse_delta must be IndexedSlices, not {sparse_delta!r}")
+        rows = sparse_delta.indices, sparse_delta.values
+        return self._update(f"ResourceScatter{kind}", *rows, name=name)
+
+    return scatter
+
+
+def _scatter_nd_method(kind: str) -> Callable[..., Tensor]:
+    def scatter_nd(self: Variable, indices: Any, updates: Any, name: Any = None) -> Tensor:
+        return self._update(f"ResourceScatterNd{kind}", indices, updates, name=name)
+
+    return scatter_nd
+
+
 @export(v2=["Variable"])
 class Variable(TensorLike):
     """A tensor of fixed type and shape that each session keeps between runs.
@@ -208,21 +227,21 @@ class Variable(TensorLike):
     ) -> Any:
         return self._write(-1, delta, name, read_value)
 
-    def _scatter(self, op_type: str, indices: Any, updates: Any, name: str | None) -> Tensor:
-        with self.graph.control_dependencies([add_op(op_type, self, indices, updates, name=name)]):
+    def _update(self, op_type: str, *inputs: Any, name: str | None, **attrs: Any) -> Tensor:
+        """Adds an op that writes to the variable, and gives the value after it."""
+        with self.graph.control_dependencies([add_op(op_type, self, *inputs, name=name, **attrs)]):
             return self.read_value()
 
-    def scatter_add(
-        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
-    ) -> Tensor:
-        if not isinstance(sparse_delta, IndexedSlices):
-            raise TypeError(f"sparse_delta must be IndexedSlices, not {sparse_delta!r}")
-        return self._scatter("ResourceScatterAdd", sparse_delta.indices, sparse_delta.values, name)
-
-    def scatter_sub(
-        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
-    ) -> Tensor:
-        return self.scatter_add(-sparse_delta, use_locking, name)
+    scatter_update = _scatter_method("Update")
+    scatter_add = _scatter_method("Add")
+    scatter_sub = _scatter_method("Sub")
+    scatter_mul = _scatter_method("Mul")
+    scatter_div = _scatter_method("Div")
+    scatter_min = _scatter_method("Min")
+    scatter_max = _scatter_method("Max")
+    scatter_nd_update = _scatter_nd_method("Update")
+    scatter_nd_add = _scatter_nd_method("Add")
+    scatter_nd_sub = _scatter_nd_method("Sub")
 
     def __copy__(self) -> Variable:
         return self
