@@ -6,7 +6,6 @@
 #include <limits>
 #include <string>
 #include <type_traits>
-#include <utility>
 
 #include "backend/cpu/kernels/families.h"
 #include "backend/cpu/kernels/loops.h"
@@ -40,9 +39,8 @@ class CheckRangeKernel final : public Kernel {
  private:
   [[noreturn]] void refuse(std::int64_t position, std::int64_t value) const {
     Dims index = shape_.dims();
-    for (auto size = index.rbegin(); size != index.rend(); ++size) {
-      position /= std::exchange(*size, position % *size);
-    }
+    const Dims strides = row_major_strides(index);
+    for (std::size_t i = 0; i < index.size(); ++i) index[i] = position / strides[i] % index[i];
     const std::string where = index.empty() ? name_ : name_ + to_string(index);
     if (low_ == std::numeric_limits<std::int64_t>::min()) {
       invalid("{} = {} is not below {}", where, value, high_);

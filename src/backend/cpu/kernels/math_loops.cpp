@@ -126,7 +126,7 @@ HWY_FLATTEN void run_float_power(const Call& call, Slots slots, std::int64_t cou
   const hn::Half<Tag<float>> half;
   const Source<float> bases = call.operand<float>(slots, 0);
   const Source<float> exponents = call.operand<float>(slots, 1);
-  float* to = call.result<float>(slots);
+  auto* to = call.result<float>(slots);
   for (std::int64_t i = 0; i < count; i += kLanes<float>) {
     const float* base = bases.at(i);
     const float* exponent = exponents.at(i);
