@@ -207,6 +207,13 @@ Vals Lowerer::lower_op(const Node& node, StateScope& scope) {
     }
   }
 
+  if (const auto core = node.attrs.find("device_ordinal"); core != node.attrs.end()) {
+    const auto number = std::get<std::int64_t>(core->second);
+    if (number >= request_.cores) {
+      invalid("there is no core {}: the session has {} cores", number, request_.cores);
+    }
+  }
+
   Attrs seeded;
   if (node.def->random) {
     const Val step = scope.latest(node);

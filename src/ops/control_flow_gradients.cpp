@@ -95,11 +95,18 @@ std::vector<int> active_carried(const GradientContext& c, const Region& body, Ed
 
 // Joins the sparse gradients of all iterations into one.
 Gradient join_iterations(Node& loop, const Gradient& each, const Value& x) {
-  const auto stacked = [&](const Value& value) {
-    return value_of({&loop, export_value(loop, kBody, Access::edge(value)).output});
+  const auto stacked = [&](const Value& value, int part = 0) {
+    return value_of({&loop, export_value(loop, kBody, Access::edge(value)).output + part});
   };
-  const Value indices = reshape(stacked(each.indices), {-1});
-  return {reshape(stacked(each.values), rows_shape(shape(indices), x)), indices, shape_of(x)};
+  const Value padded = stacked(each.indices);
+  const Value indices = reshape(padded, {-1});
+  const Value rows = reshape(stacked(each.values), rows_shape(shape(indices), x));
+  if (each.indices.shape().is_static()) return {rows, indices, shape_of(x)};
+  // Shorter iterations were padded with row 0, which an optimiser would take as touched.
+  const Value lengths = reshape(stacked(each.indices, 1), {-1, 1});
+  const Value real = range(0, gather(shape(padded, DType::kInt64), 1)) < lengths;
+  const Value kept = reshape(where(reshape(real, {-1})), {-1});
+  return {gather(rows, kept), gather(indices, kept), shape_of(x)};
 }
 
 }  // namespace

@@ -34,10 +34,7 @@ void copy_item(CoreQueues::Item& to, const CoreQueues::Item& from) {
 }  // namespace
 
 CoreQueues::Queue& CoreQueues::queue(ir::Queue which, std::int64_t core) {
-  if (core >= cores_) {
-    invalid("there is no {} queue on core {}: the session has {} cores",
-            which == ir::Queue::kInfeed ? "infeed" : "outfeed", core, cores_);
-  }
+  ensure(core < cores_, "lowering has checked the core");
   return queues_[{which, core}];
 }
 
