@@ -23,7 +23,7 @@ target_include_directories(shardloop INTERFACE include)
 target_compile_features(shardloop INTERFACE cxx_std_20)
 
 # From the bottom up: a room uses only those listed before it.
-foreach(room core io ir graph ops compiler backend/cpu runtime nn)
+foreach(room core io ir graph ops compiler backend/cpu runtime nn train)
   add_subdirectory(src/${room})
 endforeach()
 

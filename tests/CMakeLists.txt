@@ -31,6 +31,7 @@ shardloop_test(compiler)
 shardloop_test(backend USES hwy::hwy)
 shardloop_test(runtime LABELS threads)
 shardloop_test(nn)
+shardloop_test(train)
 
 if(SHARDLOOP_FUZZ)
   add_subdirectory(fuzz)

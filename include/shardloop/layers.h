@@ -32,6 +32,11 @@ Initializer variance_scaling_initializer(double scale, Fan fan, Distribution dis
 Initializer glorot_uniform_initializer(Seed seed = {});
 /// Truncated normal, with variance 2 / fan in.
 Initializer he_normal_initializer(Seed seed = {});
+/// A matrix whose rows or columns, whichever are fewer, are orthogonal and of length `gain`. The
+/// last axis holds the columns, and all others the rows.
+Initializer orthogonal_initializer(double gain = 1, Seed seed = {});
+/// A matrix with `gain` on its diagonal.
+Initializer identity_initializer(double gain = 1);
 
 /// Any function shaped like `relu` or `tanh`.
 using Activation = std::function<Value(const Operand&, const Name&)>;

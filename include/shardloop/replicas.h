@@ -27,9 +27,10 @@ Results rewrite(const Graph& graph, const Computation& computation,
 /// Each list has an entry for every input or output, or is empty for the default.
 struct ShardOptions {
   int shards = 1;
-  Dims input_axes;                    ///< The axis that each input is split on; 0.
-  Dims output_axes;                   ///< The axis that each output is joined on; 0.
-  std::vector<bool> from_all_shards;  ///< Where false, an output is replica 0's alone; true.
+  Dims input_axes;   ///< The axis that each input is split on; 0.
+  Dims output_axes;  ///< The axis that each output is joined on; 0.
+  /// Where false, an output is replica 0's alone; true. A single entry stands for all.
+  std::vector<bool> from_all_shards;
 };
 
 /// Splits `inputs` evenly among replicas and joins their outputs. Scalars are stacked.

@@ -1,11 +1,12 @@
 #include "shardloop/optimizers.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/errors.h"
 #include "graph/scopes.h"
+#include "nn/cross_shard.h"
 #include "ops/call.h"
-#include "shardloop/layers.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
 
@@ -25,19 +26,6 @@ Pairs with_gradients(const Pairs& pairs) {
     invalid("no variable has a gradient; check that the loss depends on one of [{}]", names);
   }
   return present;
-}
-
-// A hyperparameter, in the type of the variable that it applies to.
-Value setting(const Operand& operand, const Variable& variable, std::string_view name) {
-  const Value value = ops::to_value(variable.graph(), operand, variable.dtype(), name);
-  return value.dtype() == variable.dtype() ? value : cast(value, variable.dtype());
-}
-
-Operation finish(const Graph& graph, const std::vector<Operation>& updates,
-                 const Variable& global_step, const NameScope& scope) {
-  if (!global_step) return group(graph, updates, scope.prefix());
-  const ControlDependencies after(graph, updates);
-  return ops::call_in(graph, "AssignAddVariableOp", {global_step, 1}, {}, scope.prefix());
 }
 
 }  // namespace
@@ -60,90 +48,61 @@ Pairs Optimizer::compute_gradients(const Value& loss, const std::vector<Variable
   return pairs;
 }
 
-Operation GradientDescent::apply_gradients(const Pairs& gradients, const Variable& global_step,
-                                           const Name& name) {
+Operation RuleOptimizer::apply_gradients(const Pairs& gradients, const Variable& global_step,
+                                         const Name& name) {
   const Pairs pairs = with_gradients(gradients);
   const Graph graph = pairs[0].variable.graph();
-  const graph::CallScope scope(graph, name, "GradientDescent");
-  std::vector<Operation> updates;
+  graph::note_source(graph::Access::data(graph), name.where);
+  std::vector<Variable> variables;
   for (const auto& [gradient, variable] : pairs) {
-    const NameScope each(graph, "update_" + variable.name());
-    const Value rate = setting(learning_rate_, variable, "learning_rate");
-    updates.push_back(gradient.is_sparse()
-                          ? ops::call_in(graph, "ResourceScatterAdd",
-                                         {variable, gradient.indices, -gradient.values * rate}, {},
-                                         {})
-                          : ops::call_in(graph, "ResourceApplyGradientDescent",
-                                         {variable, rate, gradient.values}, {}, {}));
+    if (!is_floating(variable.dtype()) || gradient.values.dtype() != variable.dtype()) {
+      invalid("{}: variable {} is {} and its gradient {}, but both must be of one floating type",
+              name_, variable.name(), variable.dtype(), gradient.values.dtype());
+    }
+    variables.push_back(variable);
   }
-  return finish(graph, updates, global_step, scope);
-}
-
-Adam::Adam(Operand learning_rate, AdamOptions options)
-    : learning_rate_(std::move(learning_rate)), options_(options) {
-  const auto is_decay = [](double beta) { return beta >= 0 && beta < 1; };
-  if (!is_decay(options.beta1) || !is_decay(options.beta2) || !(options.epsilon >= 0)) {
-    invalid("Adam needs betas in [0, 1) and an epsilon of 0 or more, not {}, {} and {}",
-            options.beta1, options.beta2, options.epsilon);
-  }
-}
-
-const Adam::Moments& Adam::moments_of(const Variable& variable) {
-  const auto found = std::ranges::find(moments_, variable, &Moments::variable);
-  if (found != moments_.end()) return *found;
-  const Graph graph = variable.graph();
-  const auto slot = [&] {
-    const VariableScope scope(graph, variable.name() + "/Adam", {.unique = true});
+  {
     const graph::InRegion top(graph::Access::data(graph), nullptr);
-    const NameScope root(graph, "");
-    return make_variable(graph, zeros(graph, variable.shape().dims(), variable.dtype()),
-                         {.trainable = false}, scope.name());
-  };
-  return moments_.emplace_back(Moments{variable, slot(), slot()});
-}
-
-Operation Adam::apply_gradients(const Pairs& gradients, const Variable& global_step,
-                                const Name& name) {
-  const Pairs pairs = with_gradients(gradients);
-  const Graph graph = pairs[0].variable.graph();
-  if (!beta1_power_) {
-    const bool wide = pairs[0].variable.dtype() == DType::kFloat64;
-    const VariableOptions kind{.dtype = wide ? DType::kFloat64 : DType::kFloat32,
-                               .trainable = false};
-    beta1_power_ = make_variable(graph, options_.beta1, kind, "beta1_power");
-    beta2_power_ = make_variable(graph, options_.beta2, kind, "beta2_power");
+    create_slots(slots_, variables);
   }
-  for (const GradientAndVariable& pair : pairs) moments_of(pair.variable);
 
-  const graph::CallScope scope(graph, name, "Adam");
+  const graph::CallScope scope(graph, name, name_);
+  prepare();
   std::vector<Operation> updates;
   for (const auto& [gradient, variable] : pairs) {
     const NameScope each(graph, "update_" + variable.name());
-    const Moments& moments = moments_of(variable);
-    // Every row decays and moves, so a sparse gradient gains nothing from staying sparse.
-    updates.push_back(ops::call_in(
-        graph, "ResourceApplyAdam",
-        {variable, moments.first, moments.second, setting(beta1_power_, variable, {}),
-         setting(beta2_power_, variable, {}), setting(learning_rate_, variable, "learning_rate"),
-         options_.beta1, options_.beta2, options_.epsilon, gradient.dense()},
-        {}, {}));
+    updates.push_back(update(slots_, gradient, variable));
   }
-  const ControlDependencies after(graph, updates);
-  const auto advance = [&](const Variable& power, double beta) {
-    return ops::call_in(graph, "AssignVariableOp", {power, power * beta}, {}, {});
-  };
-  return finish(graph,
-                {advance(beta1_power_, options_.beta1), advance(beta2_power_, options_.beta2)},
-                global_step, scope);
+  if (!global_step) return finish(slots_, updates, scope.prefix());
+  const ControlDependencies after(graph, {finish(slots_, updates, "update")});
+  return ops::call_in(graph, "AssignAddVariableOp", {global_step, 1}, {}, scope.prefix());
+}
+
+Operation RuleOptimizer::finish(const Slots& /*slots*/, const std::vector<Operation>& updates,
+                                const Name& name) const {
+  if (updates.empty()) invalid("{}: there are no updates to finish", name_);
+  return group(updates[0].graph(), updates, name);
+}
+
+Value nn::share_of_loss(const Value& loss, const CrossShardOptions& options) {
+  const int replicas = replica_count(loss.graph());
+  Dims members;
+  for (const Dims& group : options.groups)
+    members.insert(members.end(), group.begin(), group.end());
+  Dims all(replicas);
+  std::iota(all.begin(), all.end(), 0);
+  if (!options.groups.empty() && !std::ranges::is_permutation(members, all)) {
+    invalid("the groups must name each of the {} replicas once, but they name {}", replicas,
+            to_string(members));
+  }
+  const auto shards = options.groups.empty() ? replicas : std::ssize(options.groups[0]);
+  const bool mean = options.reduction == Reduction::kMean && shards > 1;
+  return mean ? loss * (1.0 / static_cast<double>(shards)) : loss;
 }
 
 Pairs CrossShardOptimizer::compute_gradients(const Value& loss,
                                              const std::vector<Variable>& variables) {
-  const int replicas = replica_count(loss.graph());
-  const auto shards = options_.groups.empty() ? replicas : std::ssize(options_.groups[0]);
-  const bool mean = options_.reduction == Reduction::kMean && replicas > 1;
-  return optimizer_->compute_gradients(mean ? loss * (1.0 / static_cast<double>(shards)) : loss,
-                                       variables);
+  return optimizer_->compute_gradients(nn::share_of_loss(loss, options_), variables);
 }
 
 Operation CrossShardOptimizer::apply_gradients(const Pairs& gradients, const Variable& global_step,

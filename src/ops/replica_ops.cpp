@@ -109,9 +109,24 @@ ValueInfos infer_infeed_enqueue(const OpUse& op) {
   return {};
 }
 
+// These act on a session, so its host runs them itself.
+void define_system_op(OpTable& table, std::string_view name, const ValueInfos& outputs) {
+  table.push_back({
+      .name = name,
+      .infer = [outputs](const OpUse&) { return outputs; },
+      .gradient = no_gradient,
+      .host = [](const OpUse& op, const std::vector<Tensor>&) -> std::vector<Tensor> {
+        fail(ErrorCode::kFailedPrecondition, "{} needs a session", op.def().name);
+      },
+      .effect = true,
+  });
+}
+
 }  // namespace
 
 void define_replica_ops(OpTable& table) {
+  define_system_op(table, "ConfigureDistributedTPU", {{DType::kString, {}}});
+  define_system_op(table, "ShutdownDistributedTPU", {});
   const graph::AttrDef dtypes = required("dtypes", std::vector<DType>());
   const graph::AttrDef shapes = required("shapes", std::vector<Shape>());
   const graph::AttrDef core = required("device_ordinal", std::int64_t{0});

@@ -1,7 +1,5 @@
 // Ops on variables. Their lowerings are pure: they take old values and give new ones.
 
-#include <algorithm>
-
 #include "ops/rules.h"
 
 namespace shardloop::ops {
@@ -17,29 +15,9 @@ void expect_shape_of_variable(const OpUse& op, int input) {
           op.shape(input));
 }
 
-// For an update whose inputs are shaped like the variable, except for the listed scalars.
-graph::InferRule infer_update(const std::vector<int>& scalars = {}) {
-  return [scalars](const OpUse& op) -> ValueInfos {
-    for (int i = 1; i < op.input_count(); ++i) {
-      if (std::ranges::count(scalars, i) > 0) {
-        op.expect_rank(i, 0);
-      } else {
-        expect_shape_of_variable(op, i);
-      }
-    }
-    return {};
-  };
-}
-
-Vals lower_adam(const Lowering& op) {
-  Vals in = op.values;
-  for (Val& value : in) value = ir::widen(value);
-  const Val g = in[9];
-  const Val rate = in[5] * ir::unary(Prim::kSqrt, 1.0 - in[4]) / (1.0 - in[3]);
-  const Val m = in[1] + (g - in[1]) * (1.0 - in[6]);
-  const Val v = in[2] + (g * g - in[2]) * (1.0 - in[7]);
-  const Val w = in[0] - m * rate / (ir::unary(Prim::kSqrt, v) + in[8]);
-  return {ir::cast(w, op.dtype(0)), ir::cast(m, op.dtype(0)), ir::cast(v, op.dtype(0))};
+ValueInfos infer_update(const OpUse& op) {
+  expect_shape_of_variable(op, 1);
+  return {};
 }
 
 // The writes of a reference variable give its new value.
@@ -101,7 +79,7 @@ void define_state_ops(OpTable& table) {
   table.push_back({
       .name = "AssignVariableOp",
       .inputs = {{.name = "resource", .role = Role::kOverwrite}, {"value"}},
-      .infer = infer_update(),
+      .infer = infer_update,
       .gradient = no_gradient,
       .lower = [](const Lowering& op) -> Vals { return {op[1]}; },
       .takes_dynamic = true,
@@ -110,37 +88,12 @@ void define_state_ops(OpTable& table) {
     table.push_back({
         .name = prim == Prim::kAdd ? "AssignAddVariableOp" : "AssignSubVariableOp",
         .inputs = {updated("resource", kNumbers), {"value", kNumbers}},
-        .infer = infer_update(),
+        .infer = infer_update,
         .gradient = no_gradient,
         .lower = [prim](const Lowering& op) -> Vals { return {ir::binary(prim, op[0], op[1])}; },
     });
   }
   define_reference_writes(table);
-  table.push_back({
-      .name = "ResourceApplyGradientDescent",
-      .inputs = {updated("var", kFloats), {"alpha"}, {"delta"}},
-      .infer = infer_update({1}),
-      .gradient = no_gradient,
-      .lower = [](const Lowering& op) -> Vals {
-        return {ir::cast(ir::widen(op[0]) - ir::widen(op[2]) * ir::widen(op[1]), op.dtype(0))};
-      },
-  });
-  table.push_back({
-      .name = "ResourceApplyAdam",
-      .inputs = {updated("var", kFloats),
-                 updated("m", kFloats),
-                 updated("v", kFloats),
-                 {"beta1_power"},
-                 {"beta2_power"},
-                 {"lr"},
-                 {"beta1"},
-                 {"beta2"},
-                 {"epsilon"},
-                 {"grad"}},
-      .infer = infer_update({3, 4, 5, 6, 7, 8}),
-      .gradient = no_gradient,
-      .lower = lower_adam,
-  });
 }
 
 }  // namespace shardloop::ops

@@ -35,6 +35,7 @@ void define_string_ops(OpTable& table);
 void define_nn_ops(OpTable& table);
 void define_random_ops(OpTable& table);
 void define_state_ops(OpTable& table);
+void define_update_ops(OpTable& table);
 void define_control_flow_ops(OpTable& table);
 void define_replica_ops(OpTable& table);
 

@@ -23,6 +23,8 @@ class CoreQueues {
   CoreQueues(Monitor& monitor, int cores, std::int64_t capacity_bytes)
       : monitor_(&monitor), cores_(cores), capacity_bytes_(capacity_bytes) {}
 
+  int cores() const { return cores_; }
+
   void wait_for_room(ir::Queue which, std::int64_t core, const Patience& patience,
                      BeforeWait before_wait);
   /// Never waits.

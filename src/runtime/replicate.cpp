@@ -117,9 +117,11 @@ Results shard(const Graph& graph, const Computation& computation, const std::vec
   const std::vector<Results> shards = replicate(graph, computation, parts, name);
   Results joined = shards[0];
   expect_entries(options.output_axes, joined.values.size(), "output_axes");
-  expect_entries(options.from_all_shards, joined.values.size(), "from_all_shards");
+  std::vector<bool> from_all = options.from_all_shards;
+  if (from_all.size() <= 1) from_all.assign(joined.values.size(), from_all.empty() || from_all[0]);
+  expect_entries(from_all, joined.values.size(), "from_all_shards");
   for (std::size_t i = 0; i < joined.values.size(); ++i) {
-    if (!options.from_all_shards.empty() && !options.from_all_shards[i]) continue;
+    if (!from_all[i]) continue;
     joined.values[i] =
         join_shards(shards, i, options.output_axes.empty() ? 0 : options.output_axes[i]);
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/op_lowerer.h"
+#include "shardloop/topology.h"
 
 namespace shardloop::runtime {
 namespace {
@@ -18,6 +19,12 @@ std::vector<Tensor> cloned(std::vector<Tensor> tensors) {
 std::vector<Tensor> SessionHost::call(const ir::OpCall& call, const std::vector<Tensor>& inputs) {
   if (!call.def->host) return engine_.run(call, inputs, *this);
   if (!call.def->effect) return compiler::run_on_host(*call.def, call.attrs, inputs);
+  const bool starts = call.def->name == "ConfigureDistributedTPU";
+  if (starts || call.def->name == "ShutdownDistributedTPU") {
+    queues_.reset();
+    if (!starts) return {};
+    return {Tensor::scalar(Topology::of_cores(queues_.cores()).serialize())};
+  }
   const std::vector<Tensor> own = cloned(inputs);
   claim_.release();
   std::vector<Tensor> outputs = compiler::run_on_host(*call.def, call.attrs, own);

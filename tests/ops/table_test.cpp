@@ -37,6 +37,7 @@ INSTANTIATE_TEST_SUITE_P(Table, OpTest, testing::ValuesIn(every_subject()),
 std::set<std::string_view> stateful_ops() {
   ops::OpTable table;
   ops::define_state_ops(table);
+  ops::define_update_ops(table);
   ops::define_control_flow_ops(table);
   ops::define_replica_ops(table);
   std::set<std::string_view> names;

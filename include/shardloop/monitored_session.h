@@ -1,0 +1,121 @@
+#pragma once
+
+// A session that prepares itself, runs hooks, and recovers from the loss of its state.
+//
+//     StopAtStepHook stop({.last_step = 1000});
+//     MonitoredSession session(graph, {.hooks = {&stop}});
+//     session.run_until_stopped([&] { session.run(train, next_batch()); });
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+#include <vector>
+
+#include "shardloop/hooks.h"
+#include "shardloop/session.h"
+
+namespace shardloop {
+
+/// The names of those of `variables` that are not initialised, as a vector of strings.
+Value uninitialized_variables(const Graph& graph, const std::vector<Variable>& variables,
+                              const Name& name = {});
+
+/// The steps that make a session ready, in order. An empty one is skipped. The two checks list what
+/// is missing, and pass if they have no elements.
+struct Scaffold {
+  Operation init_op;
+  Feeds init_feeds;
+  std::function<void(Session&)> init_function;
+  Value ready_for_local_init;
+  Operation local_init_op;
+  Feeds local_init_feeds;
+  Value ready;
+
+  /// Fills the empty ops and checks with those for the global, then the local variables.
+  void complete(const Graph& graph);
+};
+
+/// Takes all the scaffold's steps, as the chief does. Throws FailedPreconditionError, with what is
+/// missing, if a check fails.
+void prepare_as_chief(Session& session, const Scaffold& scaffold);
+
+struct WaitOptions {
+  std::chrono::milliseconds interval = std::chrono::seconds(30);
+  std::chrono::milliseconds limit = std::chrono::hours(2);
+  std::stop_token stop;
+};
+
+/// Waits for the chief, and takes only the local steps. Throws DeadlineExceededError as soon as the
+/// next look would come after the limit, and CancelledError when stopped.
+void prepare_as_worker(Session& session, const Scaffold& scaffold, const WaitOptions& options = {});
+
+/// Gives a session on the graph. Its user lets go of it, rather than closing it, so it may be
+/// shared.
+using SessionSource = std::function<std::shared_ptr<Session>()>;
+
+struct MonitorOptions {
+  /// They must outlive the monitored session. The chief's own come first.
+  std::vector<Hook*> hooks;
+  std::vector<Hook*> chief_only_hooks;
+  bool is_chief = true;
+  Scaffold scaffold;
+  WaitOptions wait;
+  /// By default, a new session with the default options.
+  SessionSource connect;
+  /// Whether AbortedError and UnavailableError lead to a new session and another try, without
+  /// limit.
+  bool recover = true;
+};
+
+/// Several threads may run one at once, if its hooks allow that.
+class MonitoredSession {
+ public:
+  /// Begins the hooks, completes the scaffold, freezes the graph until the session is closed or
+  /// destroyed, and prepares a session.
+  explicit MonitoredSession(const Graph& graph, const MonitorOptions& options = {});
+  /// For sessions that `source` has prepared itself.
+  MonitoredSession(const Graph& graph, SessionSource source, std::vector<Hook*> hooks,
+                   bool recover);
+  /// Abandons the session.
+  ~MonitoredSession();
+  MonitoredSession(const MonitoredSession&) = delete;
+  MonitoredSession& operator=(const MonitoredSession&) = delete;
+
+  /// Runs the caller's fetches and the hooks' as one, with recovery. Throws FailedPreconditionError
+  /// if it should have stopped.
+  std::vector<Tensor> run(const Fetches& fetches, const Feeds& feeds = {},
+                          const RunOptions& options = {});
+  /// The two halves of `run`, for a step of several runs that must be repeated as a whole.
+  std::vector<Tensor> attempt(const Fetches& fetches, const Feeds& feeds = {},
+                              const RunOptions& options = {});
+  void with_recovery(const std::function<void(Session&)>& step);
+
+  /// Whether a hook has asked to stop, or the session is closed.
+  bool should_stop() const { return stopped_; }
+
+  /// Calls `step` until it should stop or the input ends, with OutOfRangeError; then closes.
+  void run_until_stopped(const std::function<void()>& step);
+  /// Ends the hooks and lets go of the session, even if a hook throws.
+  void close();
+  /// Lets go of the session without ending the hooks.
+  void abandon();
+
+ private:
+  /// The current session, or a new one if that was lost.
+  std::shared_ptr<Session> session();
+
+  Graph graph_;
+  SessionSource source_;
+  std::vector<Hook*> hooks_;
+  bool recover_;
+  bool was_frozen_;
+  std::atomic<bool> stopped_ = false;
+  std::recursive_mutex mutex_;
+  std::shared_ptr<Session> session_;
+  bool closed_ = false;
+};
+
+}  // namespace shardloop

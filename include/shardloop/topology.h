@@ -1,0 +1,36 @@
+#pragma once
+
+// A session's cores, described as TensorFlow describes a TPU system.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "shardloop/graph.h"
+
+namespace shardloop {
+
+/// Where each task's cores lie in a mesh, whose axes are x, y, z and the core of a chip.
+struct Topology {
+  Dims mesh_shape;
+  std::int64_t tasks = 0;
+  std::int64_t devices_per_task = 0;
+  Dims coordinates;  ///< By task, then device, then axis.
+
+  /// One task, with two cores a chip if they pair up, and the chips as near a square as may be.
+  static Topology of_cores(int cores);
+
+  /// To and from TensorFlow's TopologyProto. Both throw InvalidArgumentError unless the fields
+  /// agree with each other.
+  std::string serialize() const;
+  static Topology parse(std::string_view bytes);
+
+  bool operator==(const Topology& other) const = default;
+};
+
+/// Running either empties and reopens the session's queues. The first gives a string scalar: the
+/// serialised topology of its cores. Nothing else needs them to have run.
+Value initialize_system(const Graph& graph, const Name& name = {});
+Operation shutdown_system(const Graph& graph, const Name& name = {});
+
+}  // namespace shardloop

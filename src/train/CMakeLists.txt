@@ -1,0 +1,1 @@
+shardloop_room(train COLD USES shardloop_nn)

@@ -1,0 +1,101 @@
+// Making a session ready.
+
+#include <algorithm>
+#include <condition_variable>
+#include <optional>
+
+#include "graph/scopes.h"
+#include "shardloop/monitored_session.h"
+#include "shardloop/ops.h"
+#include "train/protocol_error.h"
+
+namespace shardloop {
+namespace {
+
+// What `check` lists, if anything.
+std::optional<std::string> missing(Session& session, const Value& check,
+                                   const RunOptions& options) {
+  if (!check) return std::nullopt;
+  try {
+    const Tensor found = session.eval(check, {}, options);
+    if (found.size() == 0) return std::nullopt;
+    if (found.dtype() != DType::kString) return to_string(found);
+    std::string names;
+    for (const std::string& name : found.data<std::string>()) {
+      names += (names.empty() ? "Variables not initialized: " : ", ") + name;
+    }
+    return names;
+  } catch (const FailedPreconditionError& error) {
+    // The check itself reads a variable that has no value yet.
+    return error.what();
+  }
+}
+
+// Takes the steps that follow the chief's own, and says why the session is not ready, if it is not.
+std::optional<std::string> prepare_locally(Session& session, const Scaffold& scaffold,
+                                           const RunOptions& options = {}) {
+  if (scaffold.local_init_op) {
+    if (const auto reason = missing(session, scaffold.ready_for_local_init, options)) {
+      return "ready for local_init. " + *reason;
+    }
+    session.run(scaffold.local_init_op, scaffold.local_init_feeds, options);
+  }
+  if (const auto reason = missing(session, scaffold.ready, options)) return "ready. " + *reason;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Value uninitialized_variables(const Graph& graph, const std::vector<Variable>& variables,
+                              const Name& name) {
+  const graph::CallScope scope(graph, name, "report_uninitialized_variables");
+  std::vector<std::string> names;
+  std::vector<Operand> known;
+  for (const Variable& variable : variables) {
+    names.push_back(variable.name());
+    known.emplace_back(variable.is_initialized());
+  }
+  const Value all = constant(graph, Tensor::of(names), "names");
+  return names.empty() ? all : gather(all, squeeze(where(logical_not(stack(known))), {1}));
+}
+
+void Scaffold::complete(const Graph& graph) {
+  std::vector<Variable> all = variables(graph);
+  if (!init_op) init_op = variables_initializer(graph);
+  if (!ready_for_local_init) ready_for_local_init = uninitialized_variables(graph, all);
+  if (!local_init_op) local_init_op = variables_initializer(graph, kLocalVariables);
+  for (const Variable& local : variables(graph, kLocalVariables)) all.push_back(local);
+  if (!ready) ready = uninitialized_variables(graph, all);
+}
+
+void prepare_as_chief(Session& session, const Scaffold& scaffold) {
+  if (scaffold.init_op) session.run(scaffold.init_op, scaffold.init_feeds);
+  if (scaffold.init_function) scaffold.init_function(session);
+  if (const auto reason = prepare_locally(session, scaffold)) {
+    throw train::ProtocolError("Init operations did not make model " + *reason);
+  }
+}
+
+void prepare_as_worker(Session& session, const Scaffold& scaffold, const WaitOptions& options) {
+  using std::chrono::milliseconds;
+  using std::chrono::steady_clock;
+  if (options.interval <= milliseconds(0) || options.interval > std::chrono::years(1)) {
+    invalid("a worker cannot look for the chief every {} ms", options.interval.count());
+  }
+  const steady_clock::time_point start = steady_clock::now();
+  while (const auto reason = prepare_locally(session, scaffold, {.stop = options.stop})) {
+    const auto waited = std::chrono::duration_cast<milliseconds>(steady_clock::now() - start);
+    if (waited + options.interval > options.limit) {
+      fail(ErrorCode::kDeadlineExceeded, "within {} ms the chief did not make the model {}",
+           options.limit.count(), *reason);
+    }
+    std::mutex unshared;
+    std::unique_lock lock(unshared);
+    std::condition_variable_any().wait_for(lock, options.stop, options.interval,
+                                           [] { return false; });
+    if (options.stop.stop_requested())
+      fail(ErrorCode::kCancelled, "the wait for the chief was stopped");
+  }
+}
+
+}  // namespace shardloop
