@@ -79,6 +79,14 @@ void define_initializers(nb::module_& module) {
   def_builder(module, "initial_uniform", draw<random_uniform_initializer>);
   def_builder(module, "initial_normal", draw<random_normal_initializer>);
   def_builder(module, "initial_truncated_normal", draw<truncated_normal_initializer>);
+  def_builder(module, "initial_identity",
+              [](const Graph& graph, const Shape& shape, DType dtype, double gain) {
+                return identity_initializer(gain)(graph, shape, dtype);
+              });
+  def_builder(module, "initial_orthogonal",
+              [](const Graph& graph, const Shape& shape, DType dtype, double gain, Seed seed) {
+                return orthogonal_initializer(gain, seed)(graph, shape, dtype);
+              });
   def_builder(module, "initial_scaled",
               [](const Graph& graph, const Shape& shape, DType dtype, double scale, int fan,
                  int distribution, Seed seed) {

@@ -105,6 +105,161 @@ def in_program_order(graph: Graph, /) -> Scope: ...
 def last_effect(graph: Graph, /) -> Operation | None: ...
 def region_replicas(graph: Graph, /) -> int | None: ...
 
+# monitored_session.cpp
+
+class Monitor:
+    def __init__(
+        self, graph: Graph, create: Callable[[], Any], adapters: list[Any], recover: bool, /
+    ) -> None: ...
+    def run(
+        self, call: Call, values: tuple[Any, ...], timeout_ms: int, retry: bool, /
+    ) -> list[Any]: ...
+    def with_recovery(self, step: Callable[[], None], /) -> None: ...
+    def should_stop(self) -> bool: ...
+    def close(self, end_hooks: bool, /) -> None: ...
+
+class StopAtStepHook:
+    def __init__(self, count: int, relative: bool, counter: Variable, /) -> None: ...
+    def begin(self, graph: Graph, /) -> None: ...
+    def after_create_session(self, session: Session, /) -> None: ...
+    def after_run(self, session: Session, /) -> bool: ...
+
+def prepare_session(
+    session: Session, steps: tuple[Any, ...], wait_secs: float | None, interval_secs: float, /
+) -> None: ...
+def uninitialized_variables(
+    graph: Graph, variables: Sequence[Variable], name: _Name, /
+) -> Tensor: ...
+
+# objectives.cpp
+
+def loss(
+    graph: Graph,
+    kind: str,
+    labels: Tensor,
+    predictions: Tensor,
+    weights: Tensor,
+    reduction: int,
+    extras: tuple[Any, ...],
+    name: _Name,
+    /,
+) -> Tensor: ...
+def metric(
+    graph: Graph,
+    kind: str,
+    labels: Tensor,
+    predictions: Tensor,
+    weights: Tensor | None,
+    extras: tuple[Any, ...],
+    name: _Name,
+    /,
+) -> list[Tensor]: ...
+def penalty(
+    graph: Graph, weights: Tensor, l1: Tensor | None, l2: Tensor | None, name: _Name, /
+) -> Tensor: ...
+
+# optimizers.cpp
+
+class Slots:
+    def find(self, variable: Variable, name: str, /) -> Variable | None: ...
+    def find_shared(self, graph: Graph, name: str, /) -> Variable | None: ...
+    def names(self) -> list[str]: ...
+    def variables(self, graph: Graph, /) -> list[Variable]: ...
+
+class Rule:
+    def __init__(
+        self, kind: str, settings: Sequence[Tensor], option: float, name: str, /
+    ) -> None: ...
+
+def make_slot(
+    graph: Graph,
+    slots: Slots,
+    variable: Variable,
+    name: str,
+    label: str,
+    initial: Callable[[], Tensor],
+    /,
+) -> Variable: ...
+def make_shared_slot(
+    graph: Graph, slots: Slots, beside: Variable, name: str, initial: Tensor, /
+) -> Variable: ...
+def rule_create_slots(
+    graph: Graph, rule: Rule, slots: Slots, variables: Sequence[Variable], /
+) -> None: ...
+def rule_update(
+    graph: Graph, rule: Rule, slots: Slots, gradient: Any, variable: Variable, /
+) -> Operation: ...
+def rule_finish(
+    graph: Graph, rule: Rule, slots: Slots, updates: Sequence[Operation], name: _Name, /
+) -> Operation: ...
+def apply_gradients(
+    graph: Graph,
+    optimizer: Any,
+    gradients: Sequence[Any],
+    variables: Sequence[Variable],
+    step: Variable | None,
+    name: _Name,
+    /,
+) -> Operation: ...
+def share_of_loss(graph: Graph, loss: Tensor, mean: bool, groups: list[list[int]], /) -> Tensor: ...
+def schedule(
+    graph: Graph, kind: str, operands: Sequence[Tensor], flag: bool, name: _Name, /
+) -> Tensor: ...
+def piecewise_constant(
+    graph: Graph,
+    step: Tensor,
+    boundaries: Sequence[Tensor],
+    rates: Sequence[Tensor],
+    name: _Name,
+    /,
+) -> Tensor: ...
+
+# replicas.cpp
+
+class InfeedQueue: ...
+
+def replicate(
+    graph: Graph, computation: _Computation, inputs: list[list[Tensor]], name: _Name, /
+) -> list[_Results]: ...
+def shard(
+    graph: Graph,
+    computation: _Computation,
+    inputs: Sequence[Tensor],
+    shards: int,
+    input_axes: list[int],
+    output_axes: list[int],
+    from_all_shards: list[bool],
+    name: _Name,
+    /,
+) -> _Results: ...
+def device_loop(
+    graph: Graph,
+    count: Tensor | None,
+    condition: Callable[[list[Tensor]], Tensor],
+    body: _Computation,
+    inputs: Sequence[Tensor],
+    infeed: InfeedQueue | None,
+    name: _Name,
+    /,
+) -> _Results: ...
+def cross_replica_sum(
+    graph: Graph, x: Tensor, groups: list[list[int]], name: _Name, /
+) -> Tensor: ...
+def infeed_queue(
+    graph: Graph, dtypes: Any, shapes: Any, shards: int, axes: list[int], /
+) -> InfeedQueue: ...
+def infeed_split(
+    graph: Graph, queue: InfeedQueue, batch: Sequence[Tensor], name: _Name, /
+) -> Operation: ...
+def infeed_enqueue(
+    graph: Graph, queue: InfeedQueue, shards: list[list[Tensor]], name: _Name, /
+) -> Operation: ...
+def infeed_dequeue(graph: Graph, queue: InfeedQueue, name: _Name, /) -> list[Tensor]: ...
+def parse_topology(graph: Graph, serialized: bytes, /) -> tuple[list[int], int, int, list[int]]: ...
+def serialize_topology(
+    graph: Graph, mesh: list[int], tasks: int, devices: int, coordinates: list[int], /
+) -> bytes: ...
+
 # session.cpp
 
 class Session:
@@ -150,6 +305,10 @@ initial_uniform: _Draw
 initial_normal: _Draw
 initial_truncated_normal: _Draw
 
+def initial_identity(graph: Graph, shape: Any, dtype: DType, gain: float, /) -> Tensor: ...
+def initial_orthogonal(
+    graph: Graph, shape: Any, dtype: DType, gain: float, seed: int | None, /
+) -> Tensor: ...
 def initial_scaled(
     graph: Graph, shape: Any, dtype: DType, scale: float, fan: int, form: int, seed: int | None, /
 ) -> Tensor: ...

@@ -48,3 +48,9 @@ for _targets, _modules in _PRIVATE_MODULES.items():
     for _module in _modules.split():
         mirror(f"python.{_module}", *_targets)
 mirror("contrib.framework.nest", "nest")
+
+for _module in ["bfloat16", "topology", "tpu", "tpu_feed", "tpu_optimizer", "training_loop"]:
+    mirror(f"python.tpu.{_module}", "contrib.tpu")
+    mirror(f"contrib.tpu.python.tpu.{_module}", "contrib.tpu")
+mirror("python.tpu.ops.tpu_ops", "contrib.tpu")
+mirror("contrib.tpu.python.ops.tpu_ops", "contrib.tpu")

@@ -45,7 +45,11 @@ class BaseSession(SessionInterface):
         # More threads than CPUs would only take turns, so that is left to the shared pool.
         threads = int(self._config.intra_op_parallelism_threads)
         threads = threads if 0 < threads < len(os.sched_getaffinity(0)) else 0
-        self._engine = _core.Session(self._graph, settings.cores, threads)
+        shared = system.servers.get(target, {})
+        self._engine = shared.get(self._graph) or _core.Session(
+            self._graph, settings.cores, threads
+        )
+        shared[self._graph] = self._engine
         self._calls: dict[tuple[Any, ...], _core.Call] = {}
         self._closed = False
 
@@ -64,10 +68,14 @@ class BaseSession(SessionInterface):
         return system.list_devices(self._target)
 
     def close(self) -> None:
-        """Ends the runs in progress with CancelledError, and frees the variables."""
+        """Ends the runs in progress with CancelledError, and frees the variables.
+
+        On a server's target it does neither, since other sessions may be sharing them.
+        """
         if not self._closed:
             self._closed = True
-            self._engine.close()
+            if self._target not in system.servers:
+                self._engine.close()
             del self._engine
 
     def run(
@@ -84,13 +92,20 @@ class BaseSession(SessionInterface):
             engine = self._engine
         except AttributeError:
             raise RuntimeError("Attempted to use a closed Session.") from None
+        call, values = self._call(fetches, feed_dict)
+        return call.run(engine, values, self._timeout(options))
+
+    def _call(self, fetches: tuple[Any, ...], feed_dict: Any) -> tuple[_core.Call, tuple[Any, ...]]:
+        """The call that runs these, and the values to feed it."""
         feeds = _NO_FEEDS if feed_dict is None else feed_dict
         call = self._calls.get((fetches, *feeds))
         if call is None:
             feeds = flat_feeds(dict(feeds))
             call = self._calls.get((fetches, *feeds)) or self._prepare(fetches, list(feeds))
-        timeout_ms = (options is not None and options.timeout_in_ms) or self._timeout_ms
-        return call.run(engine, tuple(feeds.values()), timeout_ms)
+        return call, tuple(feeds.values())
+
+    def _timeout(self, options: Any) -> int:
+        return (options is not None and options.timeout_in_ms) or self._timeout_ms
 
     def _prepare(self, fetches: tuple[Any, ...], keys: list[Any]) -> _core.Call:
         if self._graph.version == 0:

@@ -1,6 +1,7 @@
 """The local system, which stands in for any TPU. Nothing here opens a connection."""
 
 import os
+from collections.abc import MutableMapping
 from typing import Any, NamedTuple
 
 from shardloop.exports import export
@@ -8,8 +9,8 @@ from shardloop.settings import TPU_ADDRESS, settings
 from shardloop.tf.framework.errors import UnimplementedError
 
 _TPU_PORT = ":8470"
-# Other targets that mean this process, such as those of its own servers.
-local_targets = {"", "local"}
+# By the target of each of this process's servers, the engine that it keeps for each graph.
+servers: dict[str, MutableMapping[Any, Any]] = {}
 
 
 def is_tpu_target(target: str) -> bool:
@@ -21,7 +22,7 @@ def is_tpu_target(target: str) -> bool:
 
 
 def expect_local(target: str) -> None:
-    if target not in local_targets and not is_tpu_target(target):
+    if target not in ("", "local", *servers) and not is_tpu_target(target):
         raise UnimplementedError(
             None,
             None,

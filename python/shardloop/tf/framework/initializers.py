@@ -228,6 +228,15 @@ class Identity(Initializer):
         self.gain, self.dtype = gain, _floating(dtype)
 
     def _build(self, shape: list[int], dtype: DType) -> Tensor:
-        if len(shape) != 2:
-            raise ValueError(f"the identity initialiser is for matrices, not shape {shape}")
-        return constant(self.gain * np.eye(shape[0], shape[1]), dtype)
+        return _core.initial_identity(get_default_graph(), shape, dtype, float(self.gain))
+
+
+@_spellings("orthogonal")
+@export("python.ops.init_ops.Orthogonal")
+class Orthogonal(Initializer):
+    def __init__(self, gain: float = 1.0, seed: Any = None, dtype: Any = dtypes.float32) -> None:
+        self.gain, self.seed, self.dtype = gain, seed, _floating(dtype)
+
+    def _build(self, shape: list[int], dtype: DType) -> Tensor:
+        graph = get_default_graph()
+        return _core.initial_orthogonal(graph, shape, dtype, float(self.gain), self.seed)

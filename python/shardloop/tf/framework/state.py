@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import dtypes
-from shardloop.tf.framework.build import op
 from shardloop.tf.framework.control_flow import group
-from shardloop.tf.framework.convert import constant, convert_to_tensor
-from shardloop.tf.framework.graph import Graph, GraphKeys, get_collection, get_default_graph
+from shardloop.tf.framework.convert import convert_to_tensor
+from shardloop.tf.framework.graph import (
+    Graph,
+    GraphKeys,
+    get_collection,
+    get_default_graph,
+    graph_of,
+)
 from shardloop.tf.framework.initializers import Zeros
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
@@ -78,12 +82,7 @@ def report_uninitialized_variables(
 ) -> Tensor:
     """A vector of the names of those that have no value yet."""
     variables = global_variables() + local_variables() if var_list is None else var_list
-    with name_scope(name):
-        names = constant(np.array([variable.op.name for variable in variables], object), "string")
-        if not variables:
-            return names
-        missing = ~convert_to_tensor([variable.is_initialized() for variable in variables])
-        return op("GatherV2", names, op("Reshape", op("Where", missing), [-1]), 0)
+    return _core.uninitialized_variables(graph_of(variables), list(variables), name)
 
 
 @export(v1=["assign"])

@@ -1,0 +1,1 @@
+"""Replicated computations, and the queues between them and the host."""

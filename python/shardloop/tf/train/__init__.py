@@ -1,0 +1,1 @@
+"""Optimisers, schedules, hooks and monitored sessions."""

@@ -1,0 +1,79 @@
+"""Stopping a set of threads together."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from shardloop.exports import export
+from shardloop.tf.framework.errors import OutOfRangeError
+
+
+@export("train.Coordinator", "python.training.coordinator.Coordinator")
+class Coordinator:
+    """The first error that a stop is requested with is raised again by `join`."""
+
+    def __init__(self, clean_stop_exception_types: Iterable[type] | None = None) -> None:
+        clean = clean_stop_exception_types
+        self._clean = (OutOfRangeError,) if clean is None else tuple(clean)
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._error: BaseException | None = None
+        self._threads: set[threading.Thread] = set()
+        self.joined = False
+
+    def request_stop(self, ex: Any = None) -> None:
+        """`ex` is an exception, or what `sys.exc_info()` gives."""
+        error = ex[1] if isinstance(ex, tuple) else ex
+        with self._lock:
+            if not self._stop.is_set() and not isinstance(error, self._clean):
+                self._error = error
+            self._stop.set()
+
+    def clear_stop(self) -> None:
+        with self._lock:
+            self._error, self.joined = None, False
+            self._stop.clear()
+
+    def should_stop(self) -> bool:
+        return self._stop.is_set()
+
+    def wait_for_stop(self, timeout: float | None = None) -> bool:
+        return self._stop.wait(timeout)
+
+    @contextmanager
+    def stop_on_exception(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.request_stop(error)
+
+    def register_thread(self, thread: threading.Thread) -> None:
+        with self._lock:
+            self._threads.add(thread)
+
+    def raise_requested_exception(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    def join(
+        self,
+        threads: Iterable[threading.Thread] | None = None,
+        stop_grace_period_secs: float = 120,
+        ignore_live_threads: bool = False,
+    ) -> None:
+        """Waits for the threads to end: once a stop is requested, for the grace period at most."""
+        with self._lock:
+            awaited, self._threads = self._threads | set(threads or ()), set()
+        for thread in awaited:
+            while thread.is_alive() and not self.should_stop():
+                thread.join(0.1)
+        deadline = time.monotonic() + stop_grace_period_secs
+        for thread in filter(threading.Thread.is_alive, awaited):
+            thread.join(max(0, deadline - time.monotonic()))
+        self.joined = True
+        self.raise_requested_exception()
+        late = sorted(thread.name for thread in awaited if thread.is_alive())
+        if late and not ignore_live_threads:
+            raise RuntimeError(f"Coordinator stopped with threads still running: {' '.join(late)}")

@@ -1,0 +1,106 @@
+"""The hooks of a monitored session."""
+
+import math
+from typing import Any, NamedTuple
+
+from shardloop import _core
+from shardloop.exports import export
+from shardloop.tf.framework.state import get_global_step
+from shardloop.tf.framework.variables import as_variable
+
+
+def _spellings(name: str) -> Any:
+    return export(f"estimator.{name}", v1=[f"train.{name}"])
+
+
+@_spellings("SessionRunArgs")
+class SessionRunArgs(NamedTuple):
+    """What a hook adds to a run."""
+
+    fetches: Any
+    feed_dict: Any = None
+    options: Any = None
+
+
+@_spellings("SessionRunValues")
+class SessionRunValues(NamedTuple):
+    results: Any
+    options: Any
+    run_metadata: Any
+
+
+@_spellings("SessionRunContext")
+class SessionRunContext:
+    """One run, as its hooks see it. Running `session` directly involves no hooks."""
+
+    def __init__(self, original_args: SessionRunArgs, session: Any) -> None:
+        self.original_args = original_args
+        self.session = session
+        self.stop_requested = False
+
+    def request_stop(self) -> None:
+        self.stop_requested = True
+
+
+@_spellings("SessionRunHook")
+class SessionRunHook:
+    """Its methods are called in this order. Only `begin` may add ops."""
+
+    def begin(self) -> None:
+        pass
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        pass
+
+    def before_run(self, run_context: SessionRunContext) -> SessionRunArgs | None:
+        return None
+
+    def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        pass
+
+    def end(self, session: Any) -> None:
+        pass
+
+
+@_spellings("StopAtStepHook")
+class StopAtStepHook(SessionRunHook):
+    """Stops at `last_step`, or `num_steps` after the step at which the first session starts."""
+
+    def __init__(self, num_steps: Any = None, last_step: Any = None) -> None:
+        if (num_steps is None) == (last_step is None):
+            raise ValueError("Exactly one of num_steps and last_step must be specified.")
+        self._num_steps, self._last_step = num_steps, last_step
+
+    def begin(self) -> None:
+        step = get_global_step()
+        if step is None:
+            raise RuntimeError("Global step should be created to use StopAtStepHook.")
+        relative = self._num_steps is not None
+        # A count is often written as 1e6, or as the result of a division.
+        count = math.ceil(min(self._num_steps if relative else self._last_step, 2**62))
+        self._hook = _core.StopAtStepHook(count, relative, as_variable(step))
+        self._hook.begin(step.graph)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        self._hook.after_create_session(session._engine)
+
+    def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        if self._hook.after_run(run_context.session._engine):
+            run_context.request_stop()
+
+
+@_spellings("FinalOpsHook")
+class FinalOpsHook(SessionRunHook):
+    """Runs `final_ops` at the end. Until then, `final_ops_values` is None."""
+
+    def __init__(self, final_ops: Any, final_ops_feed_dict: Any = None) -> None:
+        self._final_ops, self._final_ops_feed_dict = final_ops, final_ops_feed_dict
+        self._final_ops_values = None
+
+    @property
+    def final_ops_values(self) -> Any:
+        return self._final_ops_values
+
+    def end(self, session: Any) -> None:
+        if self._final_ops is not None:
+            self._final_ops_values = session.run(self._final_ops, self._final_ops_feed_dict)

@@ -1,0 +1,168 @@
+"""The optimisers of `tf.train`. Their rules and slots are the C++ library's."""
+
+from typing import Any, ClassVar
+
+from shardloop import _core
+from shardloop.exports import export
+from shardloop.tf.framework import IndexedSlices, Operation, Tensor, Variable, convert_to_tensor
+from shardloop.tf.train.optimizer import Optimizer
+
+
+class _BuiltIn(Optimizer):
+    """Settings keep TensorFlow's attribute names, which subclasses use."""
+
+    _KIND: ClassVar[str]
+    # The learning rate comes first. `_prepare` keeps each as a tensor, under its name and a suffix.
+    _SETTINGS: ClassVar[tuple[str, ...]] = ("_learning_rate",)
+    _SUFFIX: ClassVar[str] = "_tensor"
+    # The attribute that holds the one option that is no tensor.
+    _OPTION: ClassVar[str | None] = None
+
+    def _setting(self, name: str) -> Tensor:
+        return convert_to_tensor(self._call_if_callable(getattr(self, name)), name=name[1:])
+
+    def _rule(self, settings: list[Tensor] | None = None) -> _core.Rule:
+        settings = settings or [getattr(self, name + self._SUFFIX) for name in self._SETTINGS]
+        option = 0.0 if self._OPTION is None else float(getattr(self, self._OPTION))
+        return _core.Rule(self._KIND, settings, option, self._name)
+
+    def _create_slots(self, var_list: list[Variable]) -> None:
+        # No slot depends on the learning rate, which may be built from what is inside a loop.
+        rule = self._rule([convert_to_tensor(0.0), *map(self._setting, self._SETTINGS[1:])])
+        _core.rule_create_slots(var_list[0].graph, rule, self._state, var_list)
+
+    def _prepare(self) -> None:
+        for name in self._SETTINGS:
+            setattr(self, name + self._SUFFIX, self._setting(name))
+
+    def _step(self, grad: Any, var: Variable) -> Operation:
+        return _core.rule_update(var.graph, self._rule(), self._state, grad, var)
+
+    def _apply_dense(self, grad: Any, var: Variable) -> Any:
+        return self._step(grad, var)
+
+    def _resource_apply_dense(self, grad: Any, handle: Variable) -> Any:
+        return self._step(grad, handle)
+
+    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
+        return self._resource_step(grad.values, var, grad.indices)
+
+    def _resource_apply_sparse(self, grad: Any, handle: Variable, indices: Any) -> Any:
+        return self._resource_step(grad, handle, indices)
+
+    def _resource_step(self, rows: Any, var: Variable, indices: Any) -> Operation:
+        return self._step(IndexedSlices(rows, indices, convert_to_tensor(var.shape)), var)
+
+    # The library's rules sum repeated rows themselves, and faster; a subclass's may not.
+
+    def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
+        if type(self)._apply_sparse is not _BuiltIn._apply_sparse:
+            return super()._apply_sparse_duplicate_indices(grad, var)
+        return self._apply_sparse(grad, var)
+
+    def _resource_apply_sparse_duplicate_indices(
+        self, grad: Any, handle: Variable, indices: Any
+    ) -> Any:
+        if type(self)._resource_apply_sparse is not _BuiltIn._resource_apply_sparse:
+            return super()._resource_apply_sparse_duplicate_indices(grad, handle, indices)
+        return self._resource_apply_sparse(grad, handle, indices)
+
+    def _finish(self, update_ops: list[Operation], name_scope: str) -> Any:
+        graph = update_ops[0].graph
+        return _core.rule_finish(graph, self._rule(), self._state, update_ops, name_scope)
+
+
+@export(v1=["train.GradientDescentOptimizer"])
+class GradientDescentOptimizer(_BuiltIn):
+    _KIND = "GradientDescent"
+
+    def __init__(
+        self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent"
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._learning_rate = learning_rate
+
+
+@export(v1=["train.MomentumOptimizer"])
+class MomentumOptimizer(_BuiltIn):
+    _KIND = "Momentum"
+    _SETTINGS = ("_learning_rate", "_momentum")
+    _OPTION = "_use_nesterov"
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        momentum: Any,
+        use_locking: bool = False,
+        name: str = "Momentum",
+        use_nesterov: bool = False,
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._learning_rate, self._momentum = learning_rate, momentum
+        self._use_nesterov = use_nesterov
+
+
+@export(v1=["train.AdagradOptimizer"])
+class AdagradOptimizer(_BuiltIn):
+    _KIND = "Adagrad"
+    _OPTION = "_initial_accumulator_value"
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        initial_accumulator_value: float = 0.1,
+        use_locking: bool = False,
+        name: str = "Adagrad",
+    ) -> None:
+        if not initial_accumulator_value > 0:
+            raise ValueError(
+                f"initial_accumulator_value must be positive: {initial_accumulator_value}"
+            )
+        super().__init__(use_locking, name)
+        self._learning_rate = learning_rate
+        self._initial_accumulator_value = initial_accumulator_value
+
+
+@export(v1=["train.RMSPropOptimizer"])
+class RMSPropOptimizer(_BuiltIn):
+    _KIND = "RMSProp"
+    _SETTINGS = ("_learning_rate", "_decay", "_momentum", "_epsilon")
+    _OPTION = "_centered"
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        decay: Any = 0.9,
+        momentum: Any = 0.0,
+        epsilon: Any = 1e-10,
+        use_locking: bool = False,
+        centered: bool = False,
+        name: str = "RMSProp",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._learning_rate, self._decay, self._momentum = learning_rate, decay, momentum
+        self._epsilon, self._centered = epsilon, centered
+
+
+@export(v1=["train.AdamOptimizer"])
+class AdamOptimizer(_BuiltIn):
+    _KIND = "Adam"
+    _SETTINGS = ("_lr", "_beta1", "_beta2", "_epsilon")
+    _SUFFIX = "_t"
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: Any = 0.9,
+        beta2: Any = 0.999,
+        epsilon: Any = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adam",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._lr, self._beta1, self._beta2, self._epsilon = learning_rate, beta1, beta2, epsilon
+
+    def _get_beta_accumulators(self) -> tuple[Variable | None, Variable | None]:
+        return self._get_non_slot_variable("beta1_power"), self._get_non_slot_variable(
+            "beta2_power"
+        )
