@@ -18,6 +18,70 @@ _Name = str | None
 _Results = tuple[list[Tensor], list[Operation]]
 _Computation = Callable[[list[Tensor]], _Results]
 
+# compositions.cpp
+
+_Gradients = list[Tensor | IndexedSlices | None]
+_Sampler = Callable[[Graph, Tensor, Any, int | None, _Name], Tensor]
+random_uniform: _Sampler
+random_normal: _Sampler
+truncated_normal: _Sampler
+
+def reduce_logsumexp(
+    graph: Graph, x: Tensor, axes: Tensor, keep: bool, name: _Name, /
+) -> Tensor: ...
+def tensordot(
+    graph: Graph, a: Tensor, b: Tensor, a_axes: list[int], b_axes: list[int], name: _Name, /
+) -> Tensor: ...
+def boolean_mask(graph: Graph, x: Tensor, mask: Tensor, axis: int, name: _Name, /) -> Tensor: ...
+def sequence_mask(graph: Graph, lengths: Tensor, size: Tensor | None, name: _Name, /) -> Tensor: ...
+def sort(
+    graph: Graph, x: Tensor, axis: int, descending: bool, positions: bool, name: _Name, /
+) -> Tensor: ...
+def gelu(graph: Graph, x: Tensor, approximate: bool, name: _Name, /) -> Tensor: ...
+def sigmoid_cross_entropy(
+    graph: Graph, labels: Tensor, logits: Tensor, name: _Name, /
+) -> Tensor: ...
+def moments(
+    graph: Graph, x: Tensor, axes: Tensor, keep: bool, name: _Name, /
+) -> tuple[Tensor, Tensor]: ...
+def batch_normalization(
+    graph: Graph,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    offset: Tensor | None,
+    scale: Tensor | None,
+    epsilon: Tensor,
+    name: _Name,
+    /,
+) -> Tensor: ...
+def l2_normalize(
+    graph: Graph, x: Tensor, axes: Tensor, epsilon: Tensor, name: _Name, /
+) -> Tensor: ...
+def dropout(
+    graph: Graph,
+    x: Tensor,
+    rate: Tensor | float,
+    noise_shape: Tensor | None,
+    seed: int | None,
+    name: _Name,
+    /,
+) -> Tensor: ...
+def random_integers(
+    graph: Graph, shape: Tensor, low: Tensor, high: Tensor, seed: int | None, name: _Name, /
+) -> Tensor: ...
+def random_shuffle(graph: Graph, x: Tensor, seed: int | None, name: _Name, /) -> Tensor: ...
+def multinomial(
+    graph: Graph, logits: Tensor, samples: Tensor, dtype: Any, seed: int | None, name: _Name, /
+) -> Tensor: ...
+def clip_by_norm(
+    graph: Graph, x: Tensor, limit: Tensor, axes: Tensor | None, name: _Name, /
+) -> Tensor: ...
+def global_norm(graph: Graph, gradients: _Gradients, name: _Name, /) -> Tensor: ...
+def clip_by_global_norm(
+    graph: Graph, gradients: _Gradients, limit: Tensor, norm: Tensor | None, name: _Name, /
+) -> tuple[_Gradients, Tensor]: ...
+
 # control_flow.cpp
 
 def cond(
