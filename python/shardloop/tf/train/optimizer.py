@@ -51,7 +51,7 @@ class Optimizer:
             raise ValueError("Must specify the optimizer name")
         self._use_locking = use_locking
         self._name = name
-        self._state = _core.Slots()
+        self._slot_store = _core.Slots()
 
     def get_name(self) -> str:
         return self._name
@@ -126,14 +126,14 @@ class Optimizer:
         return train_op
 
     def get_slot(self, var: Variable, name: str) -> Variable | None:
-        return self._state.find(as_variable(var), name)
+        return self._slot_store.find(as_variable(var), name)
 
     def get_slot_names(self) -> list[str]:
-        return self._state.names()
+        return self._slot_store.names()
 
     def variables(self) -> list[Variable]:
         """The optimiser's own, in the default graph."""
-        return sorted(self._state.variables(get_default_graph()), key=lambda v: v.name)
+        return sorted(self._slot_store.variables(get_default_graph()), key=lambda v: v.name)
 
     # What C++ calls.
 
@@ -199,7 +199,7 @@ class Optimizer:
             return convert_to_tensor(self._call_if_callable(val))
 
         with var.graph.as_default():
-            slot = _core.make_slot(var.graph, self._state, var, slot_name, op_name, initial)
+            slot = _core.make_slot(var.graph, self._slot_store, var, slot_name, op_name, initial)
         var.graph._catch_up()
         return slot
 
@@ -225,10 +225,10 @@ class Optimizer:
             return found
         with graph.as_default(), init_scope():
             initial = convert_to_tensor(self._call_if_callable(initial_value))
-            return _core.make_shared_slot(graph, self._state, colocate_with, name, initial)
+            return _core.make_shared_slot(graph, self._slot_store, colocate_with, name, initial)
 
     def _get_non_slot_variable(self, name: str, graph: Graph | None = None) -> Variable | None:
-        return self._state.find_shared(graph or get_default_graph(), name)
+        return self._slot_store.find_shared(graph or get_default_graph(), name)
 
     def _call_if_callable(self, param: Any) -> Any:
         return param() if callable(param) else param

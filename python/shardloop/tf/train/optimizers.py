@@ -4,7 +4,14 @@ from typing import Any, ClassVar
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import IndexedSlices, Operation, Tensor, Variable, convert_to_tensor
+from shardloop.tf.framework import (
+    IndexedSlices,
+    Operation,
+    Tensor,
+    Variable,
+    convert_to_tensor,
+    scopes,
+)
 from shardloop.tf.train.optimizer import Optimizer
 
 
@@ -21,37 +28,39 @@ class _BuiltIn(Optimizer):
     def _setting(self, name: str) -> Tensor:
         return convert_to_tensor(self._call_if_callable(getattr(self, name)), name=name[1:])
 
-    def _rule(self, settings: list[Tensor] | None = None) -> _core.Rule:
+    def _library_rule(self, settings: list[Tensor] | None = None) -> _core.Rule:
         settings = settings or [getattr(self, name + self._SUFFIX) for name in self._SETTINGS]
         option = 0.0 if self._OPTION is None else float(getattr(self, self._OPTION))
         return _core.Rule(self._KIND, settings, option, self._name)
 
     def _create_slots(self, var_list: list[Variable]) -> None:
         # No slot depends on the learning rate, which may be built from what is inside a loop.
-        rule = self._rule([convert_to_tensor(0.0), *map(self._setting, self._SETTINGS[1:])])
-        _core.rule_create_slots(var_list[0].graph, rule, self._state, var_list)
+        with scopes.name_scope(f"{self._name}_settings"):
+            settings = [convert_to_tensor(0.0), *map(self._setting, self._SETTINGS[1:])]
+        rule = self._library_rule(settings)
+        _core.rule_create_slots(var_list[0].graph, rule, self._slot_store, var_list)
 
     def _prepare(self) -> None:
         for name in self._SETTINGS:
             setattr(self, name + self._SUFFIX, self._setting(name))
 
-    def _step(self, grad: Any, var: Variable) -> Operation:
-        return _core.rule_update(var.graph, self._rule(), self._state, grad, var)
+    def _library_update(self, grad: Any, var: Variable) -> Operation:
+        return _core.rule_update(var.graph, self._library_rule(), self._slot_store, grad, var)
 
     def _apply_dense(self, grad: Any, var: Variable) -> Any:
-        return self._step(grad, var)
+        return self._library_update(grad, var)
 
     def _resource_apply_dense(self, grad: Any, handle: Variable) -> Any:
-        return self._step(grad, handle)
+        return self._library_update(grad, handle)
 
     def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
-        return self._resource_step(grad.values, var, grad.indices)
+        return self._library_sparse_update(grad.values, var, grad.indices)
 
     def _resource_apply_sparse(self, grad: Any, handle: Variable, indices: Any) -> Any:
-        return self._resource_step(grad, handle, indices)
+        return self._library_sparse_update(grad, handle, indices)
 
-    def _resource_step(self, rows: Any, var: Variable, indices: Any) -> Operation:
-        return self._step(IndexedSlices(rows, indices, convert_to_tensor(var.shape)), var)
+    def _library_sparse_update(self, rows: Any, var: Variable, indices: Any) -> Operation:
+        return self._library_update(IndexedSlices(rows, indices, convert_to_tensor(var.shape)), var)
 
     # The library's rules sum repeated rows themselves, and faster; a subclass's may not.
 
@@ -69,7 +78,9 @@ class _BuiltIn(Optimizer):
 
     def _finish(self, update_ops: list[Operation], name_scope: str) -> Any:
         graph = update_ops[0].graph
-        return _core.rule_finish(graph, self._rule(), self._state, update_ops, name_scope)
+        return _core.rule_finish(
+            graph, self._library_rule(), self._slot_store, update_ops, name_scope
+        )
 
 
 @export(v1=["train.GradientDescentOptimizer"])
