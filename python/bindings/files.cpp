@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "interrupt.h"
 #include "shardloop/idx.h"
 
 namespace shardloop::python {
@@ -11,7 +12,7 @@ namespace {
 
 nb::tuple read_mnist_arrays(const std::filesystem::path& folder) {
   const MnistData data = [&] {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     return read_mnist(folder);
   }();
   const auto arrays = [](const LabelledImages& part) {

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -89,6 +90,15 @@ void define(nb::module_& /*module*/) {
 const Area kArea(define);
 
 }  // namespace
+
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python is ending this thread by unwinding it, which our callers cannot survive.
+    for (;;) pause();
+  }
+}
 
 Interruptible::Interruptible() {
   if (PyThread_get_thread_ident() != main_thread || !chain_handler()) return;

@@ -1,8 +1,25 @@
 #pragma once
 
+// What surrounds a call that blocks.
+
+#include <Python.h>
+
 #include <stop_token>
 
 namespace shardloop::python {
+
+/// Releases the GIL while it lives. Use it in place of nanobind's guard, under which a daemon
+/// thread that returns while Python is exiting aborts the process.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil();
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
 
 /// Lets Ctrl-C stop a blocking call on the main thread, where Python itself would notice the signal
 /// only afterwards. Create and destroy it with the GIL held. It starts no thread after the first

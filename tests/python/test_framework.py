@@ -25,8 +25,16 @@ def test_a_type_that_tensors_cannot_hold_is_refused_by_name(build):
 def test_an_integer_is_never_wrapped():
     with pytest.raises(TypeError, match="4294967296 does not fit in int32"):
         tf.constant([1, 2**32], tf.int32)
-    with pytest.raises(ValueError, match="too large for int64"):
-        tf.constant(2**70)
+    for value in (2**63, 2**70, [-1, 2**63]):
+        with pytest.raises(ValueError, match="too large for int64"):
+            tf.constant(value)
+
+
+def test_a_static_value_is_found_at_any_depth():
+    x = tf.raw_ops.Cast(x=2.5, DstT=tf.int32)
+    for _ in range(1100):
+        x = tf.identity(x)
+    assert tf.get_static_value(tf.raw_ops.Cast(x=x, DstT=tf.float64)) == 2
 
 
 @pytest.mark.parametrize("resource", [False, True])

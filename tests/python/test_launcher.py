@@ -121,6 +121,21 @@ def test_ctrl_c_ends_a_program_that_is_in_a_run():
     assert process.returncode == -signal.SIGINT
 
 
+def test_a_program_can_end_while_its_daemon_threads_are_in_runs():
+    code = (
+        "import threading, time, tensorflow as tf\n"
+        "session, one = tf.Session(), tf.constant(1.0)\n"
+        "loop = tf.while_loop(lambda x: x > 0, lambda x: x * 1, [one])\n"
+        "def repeat(fetch):\n"
+        "    while True: session.run(fetch)\n"
+        "for fetch in (one, one, loop):\n"
+        "    threading.Thread(target=repeat, args=[fetch], daemon=True).start()\n"
+        "time.sleep(0.1)"
+    )
+    done = launch(write("a.py", code))
+    assert (done.returncode, done.stderr.splitlines()[1:]) == (0, [])
+
+
 def test_a_notebook_runs_and_its_traceback_shows_the_cell():
     cells = [
         "!pip install x\nimport tensorflow as tf",

@@ -98,7 +98,7 @@ class BaseSession(SessionInterface):
     def _call(self, fetches: tuple[Any, ...], feed_dict: Any) -> tuple[_core.Call, tuple[Any, ...]]:
         """The call that runs these, and the values to feed it."""
         feeds = _NO_FEEDS if feed_dict is None else feed_dict
-        call = self._calls.get((fetches, *feeds))
+        call = self._calls.get((fetches, *feeds)) if isinstance(feeds, dict) else None
         if call is None:
             feeds = flat_feeds(dict(feeds))
             call = self._calls.get((fetches, *feeds)) or self._prepare(fetches, list(feeds))

@@ -1,5 +1,6 @@
 """Makes tensors of other things."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -162,12 +163,12 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     """
     if not isinstance(tensor, Tensor):
         return None if isinstance(tensor, TensorLike) else tensor
-    if tensor.op.type == "Const":
-        return tensor.op.get_attr("value")[()]
-    if tensor.op.type in ("Identity", "StopGradient", "Cast"):
-        value = get_static_value(tensor.op.inputs[0])
-        if value is not None:
-            return np.asarray(value).astype(tensor.dtype.as_numpy_dtype)[()]
+    source, casts = tensor, []
+    while source.op.type in ("Identity", "StopGradient", "Cast"):
+        casts.append(source.dtype.as_numpy_dtype)
+        source = source.op.inputs[0]
+    if source.op.type == "Const":
+        return functools.reduce(np.ndarray.astype, reversed(casts), source.op.get_attr("value"))[()]
     known = _core.known_ints(tensor)
     if known is None or (None in known and not partial):
         return None

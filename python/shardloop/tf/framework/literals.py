@@ -46,13 +46,17 @@ def as_strings(value: Any) -> NDArray[Any]:
 
 
 def _natural_dtype(array: NDArray[Any], value: Any) -> DType:
+    # NumPy resorts to other types for integers that int64 cannot hold.
+    wide = array.dtype.kind in "Ou" or (array.dtype.kind == "f" and (array >= 2**63).any())
+    if wide and all(type(leaf) is int for leaf in _leaves(value)):
+        raise ValueError("an integer is too large for int64")
     if array.dtype == np.float64:
         return dtypes.float32
     if array.dtype == np.int64:
         fits = array.size == 0 or (array.min() >= -(2**31) and array.max() < 2**31)
         return dtypes.int32 if fits else dtypes.int64
-    if array.dtype.kind in "Ou" and any(type(leaf) is int for leaf in _leaves(value)):
-        raise ValueError("an integer is too large for int64")
+    if array.dtype.kind == "O" and all(isinstance(x, numbers.Real) for x in _leaves(value)):
+        return dtypes.float32
     return held_dtype(array.dtype)
 
 
