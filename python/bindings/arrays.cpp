@@ -94,7 +94,9 @@ const Area kArea(define);
 std::optional<Tensor> view_array(nb::handle object, DType dtype) {
   if (dtype == DType::kString || PyArray_Check(object.ptr()) == 0) return std::nullopt;
   PyArrayObject* array = as_array(object);
-  if (PyArray_TYPE(array) != type_number(dtype) || !PyArray_ISCARRAY_RO(array)) return std::nullopt;
+  const bool dense =
+      PyArray_CHKFLAGS(array, NPY_ARRAY_CARRAY_RO) != 0 && PyArray_ISNOTSWAPPED(array);
+  if (!dense || PyArray_TYPE(array) != type_number(dtype)) return std::nullopt;
   if (PyArray_SIZE(array) == 0) return Tensor(dtype, shape_of(array));
   return Tensor::wrap(dtype, shape_of(array), {std::shared_ptr<void>(), PyArray_DATA(array)});
 }

@@ -18,7 +18,7 @@ std::vector<void (*)(nb::module_&)>& areas() {
 
 // A message may quote bytes from a file or a string tensor.
 nb::object message_of(const Error& error) {
-  const std::string_view text = error.what();
+  const std::string text = error.what();
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 

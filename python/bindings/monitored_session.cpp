@@ -96,7 +96,7 @@ class Monitor {
     for (const nb::handle adapter : adapters) {
       hooks.push_back(hooks_.emplace_back(std::make_unique<PythonHook>(adapter, recover)).get());
     }
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     session_.emplace(graph, [this] { return open_session(create_, recover_); }, hooks, recover);
   }
 
@@ -113,14 +113,14 @@ class Monitor {
   }
 
   void with_recovery(const nb::object& step) {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     session_->with_recovery([&](Session&) { call_back(recover_, [&] { step(); }); });
   }
 
   bool should_stop() const { return session_->should_stop(); }
 
   void close(bool end_hooks) {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     end_hooks ? session_->close() : session_->abandon();
   }
 
@@ -165,11 +165,11 @@ void define_stop_hook(nb::module_& module) {
       .def("begin", &StopAtStepHook::begin)
       .def("after_create_session",
            [](StopAtStepHook& hook, OwnedSession& owner) {
-             const nb::gil_scoped_release release;
+             const WithoutGil released;
              hook.after_create_session(*owner.session);
            })
       .def("after_run", [](StopAtStepHook& hook, OwnedSession& owner) {
-        const nb::gil_scoped_release release;
+        const WithoutGil released;
         const Fetches fetches = std::vector<Fetch>();
         const Feeds feeds;
         RunContext context{*owner.session, fetches, feeds};

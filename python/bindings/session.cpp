@@ -53,7 +53,7 @@ nb::list Call::run(OwnedSession& owner, const nb::tuple& values, std::int64_t ti
 void block(FunctionRef<void(const std::stop_token&)> work) {
   try {
     const Interruptible interruptible;
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     work(interruptible.token());
   } catch (const CancelledError&) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -70,7 +70,7 @@ nb::list to_arrays(std::vector<Tensor> tensors) {
 namespace {
 
 void define(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  const nb::call_guard<WithoutGil> without_gil;
   nb::class_<OwnedSession>(module, "Session")
       .def(nb::init<const Graph&, int, int>())
       .def("compilations", [](OwnedSession& owner) { return owner.session->compilations(); })

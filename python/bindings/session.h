@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "core/function_ref.h"
+#include "interrupt.h"
 #include "shardloop/session.h"
 
 namespace shardloop::python {
@@ -17,7 +18,7 @@ struct OwnedSession {
   OwnedSession(const OwnedSession&) = delete;
   OwnedSession& operator=(const OwnedSession&) = delete;
   ~OwnedSession() {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     session.reset();
   }
 
