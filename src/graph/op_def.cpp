@@ -28,6 +28,9 @@ ValueInfo ValueInfo::of(const Tensor& constant, std::int64_t max_ints) {
     const Dims values = index_values(constant);
     info.ints.emplace(values.begin(), values.end());
   }
+  if (is_floating(constant.dtype()) && constant.shape() == Shape()) {
+    info.number = element_as_double(constant, 0);
+  }
   return info;
 }
 

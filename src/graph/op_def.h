@@ -31,6 +31,8 @@ struct ValueInfo {
   Shape shape;
   /// Lets shapes that are computed from other shapes be known too.
   std::optional<KnownInts> ints;
+  /// The value of a floating scalar, from which the length of a range follows.
+  std::optional<double> number;
 
   static constexpr std::int64_t kMaxInts = 2 * std::int64_t{Shape::kMaxRank};
   /// With `ints` if it is an index tensor of at most `max_ints` elements.

@@ -36,8 +36,22 @@ std::int64_t range_length(long double start, long double limit, long double delt
   return static_cast<std::int64_t>(steps);
 }
 
+std::int64_t floating_range_length(const OpUse& op) {
+  const auto start = op.info(0).number;
+  const auto limit = op.info(1).number;
+  const auto delta = op.info(2).number;
+  if (!start || !limit || !delta) return kUnknown;
+  const std::int64_t length = range_length(*start, *limit, *delta);
+  // TensorFlow divides in the range's own type, which decides whether the limit is just reached.
+  const double steps = op.dtype(0) == DType::kFloat64
+                           ? (*limit - *start) / *delta
+                           : static_cast<float>(*limit - *start) / static_cast<float>(*delta);
+  return std::isfinite(steps) ? static_cast<std::int64_t>(std::ceil(steps)) : length;
+}
+
 ValueInfos infer_range(const OpUse& op) {
   for (int i = 0; i < 3; ++i) op.expect_rank(i, 0);
+  if (is_floating(op.dtype(0))) return {{op.dtype(0), {floating_range_length(op)}}};
   const auto start = op.integer(0);
   const auto limit = op.integer(1);
   const auto delta = op.integer(2);
@@ -54,19 +68,8 @@ ValueInfos infer_range(const OpUse& op) {
 }
 
 Vals lower_range(const Lowering& op) {
-  std::int64_t length = op.output_shape()[0];
-  if (length == kUnknown) {
-    const auto number = [&](int input) { return element_as_double(op.constants[input], 0); };
-    // TensorFlow divides in the range's own type, which decides whether the limit is just reached.
-    const double steps =
-        op.dtype(0) == DType::kFloat64
-            ? (number(1) - number(0)) / number(2)
-            : static_cast<float>(number(1) - number(0)) / static_cast<float>(number(2));
-    length = range_length(number(0), number(1), number(2));
-    if (std::isfinite(steps)) length = static_cast<std::int64_t>(std::ceil(steps));
-  }
   const Val start = ir::widen(op[0]);
-  const Val index = ir::cast(ir::iota(*op.builder, length), start.dtype());
+  const Val index = ir::cast(ir::iota(*op.builder, op.output_shape()[0]), start.dtype());
   return {ir::cast(start + index * ir::widen(op[2]), op.dtype(0))};
 }
 

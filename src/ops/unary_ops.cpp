@@ -51,6 +51,13 @@ void define_test(OpTable& table, std::string_view name, const Formula& formula) 
 ValueInfos infer_cast(const OpUse& op) {
   ValueInfo info{dtype_attr(op, "DstT", kNumbers | kBools), op.shape(0)};
   if (is_index(info.dtype)) info.ints = op.info(0).ints;
+  // An integer limit of a floating range is cast first.
+  if (const auto& ints = op.info(0).ints;
+      is_floating(info.dtype) && ints && info.shape == Shape()) {
+    if (const std::optional<std::int64_t> value = ints->front()) {
+      info.number = element_as_double(scalar_tensor(info.dtype, *value), 0);
+    }
+  }
   if (info.ints && info.dtype == DType::kInt32) {
     for (auto& value : *info.ints) {
       if (value) value = static_cast<std::int32_t>(*value);

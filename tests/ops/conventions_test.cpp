@@ -100,6 +100,7 @@ TEST(Shapes, StayKnownThroughShapeArithmetic) {
       {tile(x, stack({2, amount, 2})), {kUnknown, kUnknown, 12}},
       {call("StridedSlice", {x, row, row, {1}}, {{"shrink_axis_mask", 1}}), {4, 6}},
       {gather_nd(x, placeholder(graph, DType::kInt32, {5, 2})), {5, 6}},
+      {range(0, cast(size(-1), DType::kFloat32), 0.5), {12}},
       {top_k(x, 2).indices, {kUnknown, 4, 2}},
       {sort(x, {.axis = 1}), {kUnknown, 4, 6}},
       {tensordot(x, zeros(graph, {4, 7}), {1}, {0}), {kUnknown, 6, 7}},

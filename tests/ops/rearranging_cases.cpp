@@ -1,6 +1,8 @@
 // Ops that move elements about: repetitions, reflections, blocks and diagonals.
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "ops/cases.h"
 
@@ -135,6 +137,57 @@ Array matrix_diag_part(const Call& c) {
                   [&](const Dims& i) { return c[0][joined(i, {i.back()})]; });
 }
 
+// Calls `visit` with each index of `matrices` that is in the band `k`, and its packed index.
+void for_each_in_band(const Call& c, const Array& k, const Dims& matrices,
+                      const std::function<void(const Dims&, const Dims&)>& visit) {
+  const std::int64_t low = k.ints().front();
+  const std::int64_t high = k.ints().back();
+  const Dims plane = part(matrices, std::ssize(matrices) - 2);
+  std::map<std::int64_t, std::int64_t> lengths;
+  std::int64_t longest = 0;
+  for_each_index(plane, [&](const Dims& i) {
+    if (height(i) >= low && height(i) <= high) longest = std::max(longest, ++lengths[height(i)]);
+  });
+  const auto& align = c.attr<std::string>("align");
+  for_each_index(matrices, [&](const Dims& i) {
+    if (!lengths.contains(height(i))) return;
+    const bool right = height(i) > 0 ? align.starts_with("RIGHT") : align.ends_with("RIGHT");
+    Dims packed = part(i, 0, std::ssize(i) - 2);
+    if (low < high) packed.push_back(high - height(i));
+    packed.push_back(std::min(i.back(), i.end()[-2]) + (right ? longest - lengths[height(i)] : 0));
+    visit(i, packed);
+  });
+}
+
+Array with_band(const Call& c, Array x, const Array& packed, const Array& k) {
+  for_each_in_band(c, k, x.dims, [&](const Dims& i, const Dims& j) { x[i] = packed[j]; });
+  return x;
+}
+
+// TensorFlow gives padding no gradient, so these two round it to make it flat.
+Array band_matrices(const Call& c) {
+  const Dims k = c[1].ints();
+  Dims plane{c[2].integer(), c[3].integer()};
+  const Dims least{c[0].dims.back() + std::max<std::int64_t>(-k.back(), 0),
+                   c[0].dims.back() + std::max<std::int64_t>(k.front(), 0)};
+  if (plane == Dims{-1, -1}) plane = Dims(2, std::max(least[0], least[1]));
+  for (const int axis : {0, 1}) plane[axis] = std::max(plane[axis], least[axis]);
+  const Dims batch = part(c[0].dims, 0, c[0].rank() - (k.front() < k.back() ? 2 : 1));
+  return with_band(c, Array(joined(batch, plane), std::round(c[4].values[0])), c[0], c[1]);
+}
+
+Array band_diagonals(const Call& c) {
+  Dims dims;
+  for_each_in_band(c, c[1], c[0].dims, [&](const Dims&, const Dims& j) {
+    dims.resize(j.size());
+    for (std::size_t axis = 0; axis < j.size(); ++axis)
+      dims[axis] = std::max(dims[axis], j[axis] + 1);
+  });
+  Array packed(dims, std::round(c[2].values[0]));
+  for_each_in_band(c, c[1], c[0].dims, [&](const Dims& i, const Dims& j) { packed[j] = c[0][i]; });
+  return packed;
+}
+
 Array band_part(const Call& c) {
   return generate(c[0].dims, [&](const Dims& i) {
     const bool low = c[1].integer() >= 0 && -height(i) > c[1].integer();
@@ -196,6 +249,27 @@ void add_diagonals(Subjects& t) {
       .on({any({4, 2}), any({2})})
       .on({any({2, 0}), any({0})})
       .refuses("cannot have shape", {any({4, 2}), any({4})});
+  t.op("MatrixDiagV3", band_matrices)
+      .on({any({2, 3}), scalar(1), scalar(-1), scalar(-1), scalar(7)})
+      .on({any({2}), scalar(-1), scalar(-1), scalar(4), scalar(0)})
+      .on({any({2, 4, 3}), list({-1, 2}), scalar(3), scalar(4), scalar(7)})
+      .on({any({3, 3}), list({-1, 1}), scalar(-1), scalar(-1), scalar(7)},
+          {{"align", "LEFT_RIGHT"}})
+      .refuses("cannot have shape", {any({3}), scalar(0), scalar(2), scalar(3), scalar(0)})
+      .refuses("cannot have shape", {any({3, 3}), list({0, 1}), scalar(-1), scalar(-1), scalar(0)});
+  t.op("MatrixDiagPartV3", band_diagonals)
+      .on({any({2, 3, 4}), scalar(2), scalar(7)})
+      .on({any({2, 3, 4}), list({-2, 3}), scalar(7)})
+      .on({any({4, 3}), list({-3, -1}), scalar(7)}, {{"align", "RIGHT_RIGHT"}})
+      .on({any({3, 3}), list({1, 2}), scalar(7)}, {{"align", "LEFT_LEFT"}})
+      .refuses("lie outside", {any({3, 3}), scalar(3), scalar(0)})
+      .refuses("lowest and the highest", {any({3, 3}), list({1, 0}), scalar(0)})
+      .refuses("'align'", {any({3, 3}), scalar(0), scalar(0)}, {{"align", "LEFT"}});
+  t.op("MatrixSetDiagV3", [](const Call& c) { return with_band(c, c[0], c[1], c[2]); })
+      .on({any({2, 3, 4}), any({2, 2}), scalar(-1)})
+      .on({any({3, 4}), any({4, 3}), list({-1, 2})}, {{"align", "LEFT_RIGHT"}})
+      .on({any({0, 2, 2}), any({0, 1}), scalar(1)})
+      .refuses("cannot have shape", {any({3, 3}), any({3}), scalar(1)});
   t.op("MatrixBandPart", band_part)
       .on({any({2, 4, 5}), scalar(1), scalar(2)})
       .on({any({9, 9}), scalar(-1), scalar(0)})

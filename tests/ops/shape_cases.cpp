@@ -139,7 +139,6 @@ void add_sources(Subjects& t) {
       .refuses("must have rank 0", {list({2}), any({2})});
   t.op("Range", range)
       .without_gradient()
-      .data_dependent()
       .on({scalar(2), scalar(2 + kOdd), scalar(1)})
       .on({scalar(5), scalar(-6), scalar(-3)})
       .on({scalar(3), scalar(3), scalar(1)})
