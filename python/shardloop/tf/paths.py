@@ -12,16 +12,20 @@ _PRIVATE_MODULES = {
         client.session framework.constant_op framework.device framework.dtypes
         framework.indexed_slices framework.ops framework.random_seed framework.tensor
         framework.tensor_shape framework.tensor_spec framework.tensor_util eager.context
-        eager.def_function eager.function ops.array_ops_stack ops.check_ops ops.clip_ops ops.cond
+        eager.def_function eager.function ops.array_ops_stack ops.clip_ops ops.cond
         ops.control_flow_ops ops.functional_ops ops.gradients ops.gradients_impl ops.init_ops
-        ops.logging_ops ops.map_fn ops.resource_variable_ops ops.script_ops ops.sort_ops
-        ops.special_math_ops ops.state_ops ops.tensor_array_ops ops.variable_scope
-        ops.variable_v1 ops.variables ops.while_loop
+        ops.histogram_ops ops.logging_ops ops.manip_ops ops.map_fn ops.numerics
+        ops.resource_variable_ops ops.script_ops ops.sort_ops ops.special_math_ops ops.standard_ops
+        ops.state_ops ops.tensor_array_ops ops.variable_scope ops.variable_v1 ops.variables
+        ops.while_loop
     """,
+    ("", "debugging"): "ops.check_ops ops.control_flow_assert",
     ("", "linalg"): "ops.array_ops ops.gen_array_ops ops.linalg_ops",
-    ("", "math"): "ops.math_ops ops.gen_math_ops",
-    ("", "random"): "ops.random_ops",
+    ("", "math"): "ops.confusion_matrix ops.math_ops ops.gen_math_ops",
+    ("", "random"): "ops.candidate_sampling_ops ops.random_ops ops.stateless_random_ops",
+    ("", "strings"): "ops.string_ops",
     ("app",): "platform.app",
+    ("bitwise",): "ops.bitwise_ops ops.gen_bitwise_ops",
     ("compat",): "util.compat",
     ("errors",): "framework.errors framework.errors_impl",
     ("flags",): "platform.flags",

@@ -7,7 +7,6 @@ from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import dtypes
 from shardloop.tf.framework.control_flow import group
-from shardloop.tf.framework.convert import convert_to_tensor
 from shardloop.tf.framework.graph import (
     Graph,
     GraphKeys,
@@ -16,7 +15,6 @@ from shardloop.tf.framework.graph import (
     graph_of,
 )
 from shardloop.tf.framework.initializers import Zeros
-from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
 from shardloop.tf.framework.variable_scopes import get_variable
 from shardloop.tf.framework.variables import Variable, VariableAggregation, as_variable

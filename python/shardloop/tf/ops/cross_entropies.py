@@ -13,10 +13,9 @@ from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.layout import move_to_last
 
 
-def _expect_named(function: str, sentinel: Any, labels: Any, logits: Any) -> None:
-    """The order of the two changed in TensorFlow 1.0, so TensorFlow 1 takes them by name alone."""
-    if sentinel is not None or labels is None or logits is None:
-        raise ValueError(f"Call {function} with named arguments: labels=..., logits=...")
+def _expect_both(labels: Any, logits: Any) -> None:
+    if labels is None or logits is None:
+        raise ValueError("a cross-entropy needs both 'labels' and 'logits'")
 
 
 @export(v2=["nn.softmax_cross_entropy_with_logits"])
@@ -42,7 +41,6 @@ def softmax_cross_entropy_v1(
 
 @export(v1=["nn.softmax_cross_entropy_with_logits"])
 def softmax_cross_entropy_with_fixed_labels(
-    _sentinel: Any = None,
     labels: Any = None,
     logits: Any = None,
     dim: Any = -1,
@@ -50,43 +48,30 @@ def softmax_cross_entropy_with_fixed_labels(
     axis: Any = None,
 ) -> Tensor:
     """No gradient flows into the labels."""
-    _expect_named("softmax_cross_entropy_with_logits", _sentinel, labels, logits)
+    _expect_both(labels, logits)
     with name_scope(name, "softmax_cross_entropy_with_logits_sg", [logits, labels]) as scope:
         labels = op("StopGradient", labels, name="labels_stop_gradient")
         return softmax_cross_entropy(labels, logits, dim if axis is None else axis, scope)
 
 
-@export(v2=["nn.sparse_softmax_cross_entropy_with_logits"])
-def sparse_softmax_cross_entropy(labels: Any, logits: Any, name: str | None = None) -> Tensor:
+@export("nn.sparse_softmax_cross_entropy_with_logits")
+def sparse_softmax_cross_entropy(
+    labels: Any = None, logits: Any = None, name: str | None = None
+) -> Tensor:
+    _expect_both(labels, logits)
     op_type = "SparseSoftmaxCrossEntropyWithLogits"
     with name_scope(name, op_type, [labels, logits]):
         return op(op_type, logits, labels, name=name)
 
 
-@export(v1=["nn.sparse_softmax_cross_entropy_with_logits"])
-def sparse_softmax_cross_entropy_v1(
-    _sentinel: Any = None, labels: Any = None, logits: Any = None, name: str | None = None
-) -> Tensor:
-    _expect_named("sparse_softmax_cross_entropy_with_logits", _sentinel, labels, logits)
-    return sparse_softmax_cross_entropy(labels, logits, name)
-
-
-@export(v2=["nn.sigmoid_cross_entropy_with_logits"])
+@export("nn.sigmoid_cross_entropy_with_logits")
 def sigmoid_cross_entropy(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:
-    _expect_named("sigmoid_cross_entropy_with_logits", None, labels, logits)
+    _expect_both(labels, logits)
     with name_scope(name, "logistic_loss", [logits, labels]) as scope:
         logits, labels = convert_pair(logits, labels)
         return _core.sigmoid_cross_entropy(logits.graph, labels, logits, scope)
-
-
-@export(v1=["nn.sigmoid_cross_entropy_with_logits"])
-def sigmoid_cross_entropy_v1(
-    _sentinel: Any = None, labels: Any = None, logits: Any = None, name: str | None = None
-) -> Tensor:
-    _expect_named("sigmoid_cross_entropy_with_logits", _sentinel, labels, logits)
-    return sigmoid_cross_entropy(labels, logits, name)
 
 
 @export(v2=["nn.weighted_cross_entropy_with_logits"])

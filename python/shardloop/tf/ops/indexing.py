@@ -10,16 +10,20 @@ from shardloop.tf.framework import (
     Tensor,
     Variable,
     constant,
+    control_dependencies,
     convert_to_tensor,
     dtypes,
     get_static_value,
     name_scope,
     op,
 )
+from shardloop.tf.framework.operators import convert_pair
 from shardloop.tf.ops import shapes
 from shardloop.tf.ops.arguments import as_indices, optional_tensor, static_int
 from shardloop.tf.ops.casts import cast
+from shardloop.tf.ops.debugging import assert_true
 from shardloop.tf.ops.layout import concat
+from shardloop.tf.ops.reductions import reduce_all
 
 
 @export(v1=["gather"])
@@ -172,3 +176,16 @@ def sequence_mask(
         lengths = convert_to_tensor(lengths)
         mask = _core.sequence_mask(lengths.graph, lengths, optional_tensor(maxlen), None)
         return cast(mask, dtype or dtypes.bool)
+
+
+@export("unravel_index")
+def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Tensor:
+    """The coordinates of row-major positions, with one row for each axis."""
+    with name_scope(name, "UnravelIndex", [indices, dims]) as scope:
+        indices, dims = convert_pair(indices, dims)
+        inside = reduce_all((indices >= 0) & (indices < op("Prod", dims, 0)))
+        check = assert_true(inside, ["positions", indices, "are not all within shape", dims])
+        sizes = shapes.reshape(dims, concat([[-1], op("OnesLike", shapes.shape(indices))], 0))
+        strides = op("Cumprod", sizes, 0, exclusive=True, reverse=True)
+        with control_dependencies([check]):
+            return op("FloorMod", indices // strides, sizes, name=scope)

@@ -4,7 +4,7 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, TensorShape, get_default_graph, nest, op
+from shardloop.tf.framework import Tensor, TensorShape, add_op, get_default_graph, nest, op
 from shardloop.tf.framework.nest import Composite
 
 
@@ -28,3 +28,13 @@ def identity(input: Any, name: str | None = None) -> Any:
 @export("stop_gradient")
 def stop_gradient(input: Any, name: str | None = None) -> Tensor:
     return op("StopGradient", input, name=name)
+
+
+@export("identity_n")
+def identity_n(input: Any, name: str | None = None) -> list[Tensor]:
+    return list(add_op("IdentityN", *input, name=name).outputs)
+
+
+@export("guarantee_const")
+def guarantee_const(input: Any, name: str | None = None) -> Tensor:
+    return op("Identity", input, name=name or "GuaranteeConst")
