@@ -44,7 +44,7 @@ void add_counts(Tally& tally, const std::vector<Outcome>& outcomes, const Operan
     const bool said = outcome == kTruePositive || outcome == kFalsePositive;
     const Value hit = logical_and(equal(truth, is), equal(guess, said));
     std::string name(name_of(outcome));
-    if (!thresholds) name = outcomes.size() == 1 ? "count" : name + "/count";
+    if (!thresholds) name = outcomes.size() == 1 ? "count" : fmt::format("{}/count", name);
     tally.add(name, reduce_sum(cast(hit, DType::kFloat32) * spread, -1), shape);
   }
 }

@@ -47,8 +47,8 @@ def _loss(
     Reduction.validate(reduction)
     graph = graph_of([predictions, labels, weights])
     with graph.as_default():
-        tensors = [convert_to_tensor(x) for x in (labels, predictions, weights)]
-        loss = _core.loss(graph, kind, *tensors, Reduction.all().index(reduction), extras, scope)
+        y, p, w = map(convert_to_tensor, (labels, predictions, weights))
+        loss = _core.loss(graph, kind, y, p, w, Reduction.all().index(reduction), extras, scope)
         add_loss(loss, collection)
     return loss
 

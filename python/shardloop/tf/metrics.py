@@ -28,9 +28,9 @@ def _metric(
 ) -> Metric:
     graph = graph_of([predictions, labels, weights])
     with graph.as_default():
-        tensors = [convert_to_tensor(labels), convert_to_tensor(predictions)]
+        y, p = convert_to_tensor(labels), convert_to_tensor(predictions)
         weights = None if weights is None else convert_to_tensor(weights)
-        value, update = _core.metric(graph, kind, *tensors, weights, extras, name)
+        value, update = _core.metric(graph, kind, y, p, weights, extras, name)
     graph._catch_up()
     for keys, tensor in zip(collections, (value, update), strict=True):
         graph.add_to_collections(keys or (), tensor)

@@ -21,8 +21,8 @@ def _penalty(weights: Any, l1: Any, l2: Any, name: str | None) -> Tensor:
     graph = graph_of([weights])
     with graph.as_default():
         weights = convert_to_tensor(weights)
-        scales = [None if _is_zero(x) else convert_to_tensor(x, weights.dtype) for x in (l1, l2)]
-        return _core.penalty(graph, weights, *scales, name)
+        l1, l2 = [None if _is_zero(x) else convert_to_tensor(x, weights.dtype) for x in (l1, l2)]
+        return _core.penalty(graph, weights, l1, l2, name)
 
 
 def _contrib(l1: Any, l2: Any, scope: str) -> Penalty:

@@ -128,14 +128,14 @@ def shard(
     from_all = outputs_from_all_shards
     # C++ takes a list of one as the choice for every output.
     joined = [from_all] if isinstance(from_all, bool) else [bool(flag) for flag in from_all]
-    axes = [
+    split_on, joined_on = [
         [operator.index(x) for x in given or ()] for given in (input_shard_axes, output_shard_axes)
     ]
     graph = graph_of(inputs)
     with graph.as_default():
         tensors = [convert_to_tensor(x) for x in inputs]
         trace = _Trace(computation, tensors, infeed_queue, shards)
-        values, ops = _core.shard(graph, trace, tensors, shards, *axes, joined, name)
+        values, ops = _core.shard(graph, trace, tensors, shards, split_on, joined_on, joined, name)
     return values or ops
 
 

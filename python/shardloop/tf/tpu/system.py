@@ -49,8 +49,9 @@ class Topology:
             if given.ndim != 3:
                 raise ValueError(f"device_coordinates must be [task, device, axis]: {given.shape}")
             mesh = np.asarray(mesh_shape, np.int32).reshape(-1).tolist()
+            tasks, devices, _ = given.shape
             serialized = _core.serialize_topology(
-                graph, mesh, *given.shape[:2], given.ravel().tolist()
+                graph, mesh, tasks, devices, given.ravel().tolist()
             )
         self._serialized = bytes(serialized)
         mesh, self.num_tasks, self.num_tpus_per_task, flat = _core.parse_topology(
