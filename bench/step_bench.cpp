@@ -1,5 +1,5 @@
 // Whole training steps: forward, backward and update in float32, fed from the caller's memory and
-// returning the loss. They are the `softmax`, `mlp_small` and `mlp` steps of workloads.py.
+// returning the loss. They are the `softmax`, `mlp_small`, `mlp` and `conv` steps of workloads.py.
 
 #include <benchmark/benchmark.h>
 
@@ -15,21 +15,35 @@ constexpr std::int64_t kPixels = 784;
 constexpr std::int64_t kHidden = 800;
 constexpr std::int64_t kClasses = 10;
 
+enum class Model : std::uint8_t { kSoftmax, kMlp, kConv };
+
 struct Workload {
   std::int64_t batch;
-  bool has_hidden_layer;  // With Adam; otherwise with SGD.
-  int replicas = 0;       // Not replicated if 0.
+  Model model;
+  int replicas = 0;  // Not replicated if 0.
 };
 
 Value train_step(const Workload& workload, Value x, const Value& labels) {
   DenseOptions options{.kernel_initializer = truncated_normal_initializer(0, 0.02),
                        .bias_initializer = truncated_normal_initializer(0, 0.02)};
-  if (workload.has_hidden_layer) x = relu(dense(x, kHidden, options));
+  if (workload.model == Model::kMlp) x = relu(dense(x, kHidden, options));
+  if (workload.model == Model::kConv) {
+    x = reshape(x, {-1, 28, 28, 1});
+    for (const std::int64_t filters : {32, 64}) {
+      const VariableScope scope(x.graph(), "conv", {.unique = true});
+      const auto weights = [&](const char* name, const Shape& shape) {
+        return get_variable(x.graph(), name, shape, options.kernel_initializer);
+      };
+      x = conv2d(x, weights("kernel", {5, 5, x.shape()[3], filters}), {.padding = Padding::kSame});
+      x = max_pool(relu(bias_add(x, weights("bias", {filters}))));
+    }
+    x = relu(dense(reshape(x, {-1, 3136}), 1024, options));
+  }
   const Value loss = reduce_mean(sparse_softmax_cross_entropy(labels, dense(x, kClasses, options)));
 
   Adam adam(1e-4);
   GradientDescent sgd(0.01);
-  Optimizer& plain = workload.has_hidden_layer ? static_cast<Optimizer&>(adam) : sgd;
+  Optimizer& plain = workload.model != Model::kSoftmax ? static_cast<Optimizer&>(adam) : sgd;
   CrossShardOptimizer sharded(plain);
   const ControlDependencies after(x.graph(),
                                   {(workload.replicas > 0 ? sharded : plain).minimize(loss)});
@@ -74,11 +88,12 @@ void in_wall_time(benchmark::internal::Benchmark* benchmark) {
   benchmark->UseRealTime()->Unit(benchmark::kMillisecond);
 }
 
-BENCHMARK_CAPTURE(step, softmax, {100, false})->Apply(in_wall_time);
-BENCHMARK_CAPTURE(step, mlp_small, {10, true})->Apply(in_wall_time);
-BENCHMARK_CAPTURE(step, mlp, {1024, true})->Apply(in_wall_time);
-BENCHMARK_CAPTURE(step, mlp_1_replica, {1024, true, 1})->Apply(in_wall_time);
-BENCHMARK_CAPTURE(step, mlp_8_replicas, {1024, true, 8})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, softmax, {100, Model::kSoftmax})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp_small, {10, Model::kMlp})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp, {1024, Model::kMlp})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp_1_replica, {1024, Model::kMlp, 1})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, mlp_8_replicas, {1024, Model::kMlp, 8})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, conv, {128, Model::kConv})->Apply(in_wall_time);
 
 }  // namespace
 }  // namespace shardloop

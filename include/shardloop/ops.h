@@ -176,7 +176,10 @@ struct MatMulOptions {
   bool transpose_b = false;
 };
 
+/// Axes before the last two broadcast.
 Value matmul(const Operand& a, const Operand& b, MatMulOptions options = {}, const Name& name = {});
+/// Such as "ij,jk->ik" or "...i,...i". Several inputs are multiplied from left to right.
+Value einsum(std::string_view equation, const std::vector<Operand>& inputs, const Name& name = {});
 /// Sums products along each pair of axes. The result has the other axes of `a`, then those of `b`.
 /// Both ranks must be known.
 Value tensordot(const Operand& a, const Operand& b, const Dims& a_axes, const Dims& b_axes,

@@ -22,6 +22,7 @@
 #include "shardloop/schedules.h"
 #include "shardloop/session.h"
 #include "shardloop/shape.h"
+#include "shardloop/spatial.h"
 #include "shardloop/tensor.h"
 #include "shardloop/topology.h"
 #include "shardloop/variable.h"

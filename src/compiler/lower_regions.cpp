@@ -264,6 +264,22 @@ Vals Lowerer::exported_rows(const Node& node, bool lowered) {
   return rows;
 }
 
+// Gives the blanks that a loop starts with the shapes that its body writes, so that they stay
+// static and are filled in place. Says whether there were any.
+bool Lowerer::settle_blanks(Vals& initial, Types& types, const Vals& next) {
+  bool any = false;
+  for (std::size_t i = 0; i < initial.size(); ++i) {
+    const Shape& shape = next[i].shape();
+    if (!blanks_.contains(initial[i].id()) || !shape.is_static() || shape == types[i].shape)
+      continue;
+    if (types[i].is_dynamic() || shape.rank() == 0 || shape[0] != types[i].shape[0]) continue;
+    initial[i] = ir::zeros(builder_, types[i].dtype, shape);
+    types[i].shape = shape;
+    any = true;
+  }
+  return any;
+}
+
 // The condition is lowered twice, before the loop and at the end of its body. The loop carries the
 // predicate, the user's values, the state, the number of iterations, and then the stacks.
 Vals Lowerer::lower_while(const Node& node, StateScope& scope) {
@@ -299,7 +315,7 @@ Vals Lowerer::lower_while(const Node& node, StateScope& scope) {
     return values;
   };
   Threaded state = take_state(node, scope);
-  const Vals initial = tested(inputs, state, builder_.constant(Tensor::scalar(std::int64_t{0})));
+  Vals initial = tested(inputs, state, builder_.constant(Tensor::scalar(std::int64_t{0})));
   Types types = types_of(initial);
   widen(types, initial);
 
@@ -315,7 +331,7 @@ Vals Lowerer::lower_while(const Node& node, StateScope& scope) {
       const Vals values = fitted(inline_region(body, user_values(params), state, scope));
       next = tested(values, state, params.back() + 1.0);
     });
-  } while (widen(types, next));
+  } while (settle_blanks(initial, types, next) || widen(types, next));
 
   Vals operands = converted(initial, types);
   std::vector<Rows> stacks;

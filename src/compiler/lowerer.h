@@ -63,6 +63,7 @@ class Lowerer {
   Branch lower_branch(const graph::Node& node, int index, const std::vector<ir::Type>& carried,
                       Threaded state, const StateScope& scope);
   ir::Vals lower_while(const graph::Node& node, StateScope& scope);
+  bool settle_blanks(ir::Vals& initial, std::vector<ir::Type>& types, const ir::Vals& next);
   ir::Vals exported_rows(const graph::Node& node, bool lowered);
   ir::Vals lower_loop_row(const graph::Node& node, StateScope& scope);
   ir::Vals lower_replicate(const graph::Node& node, StateScope& scope);
@@ -76,6 +77,8 @@ class Lowerer {
   std::unordered_map<const graph::Node*, ir::Val> slots_;
   std::unordered_set<ir::ValueId> slot_values_;
   std::unordered_map<ir::ValueId, Rows> stacks_;
+  /// TensorArrays that have not been written, and so may take any element shape.
+  std::unordered_set<ir::ValueId> blanks_;
 };
 
 }  // namespace shardloop::compiler

@@ -113,8 +113,8 @@ Vals OpLowerer::apply(const OpDef& def, const Attrs& attrs, const Vals& values, 
     if (Vals known = known_outputs(op); !known.empty()) return known;
   }
   if (!def.host) {
-    if (!def.lower) return expand(op);
-    return ready || def.takes_dynamic ? def.lower(op) : defer(op);
+    if (!ready && !def.takes_dynamic) return defer(op);
+    return def.lower ? def.lower(op) : expand(op);
   }
   if (!is_pure(def) || !std::ranges::all_of(values, [&](Val v) { return is_foldable(v); })) {
     return defer(op);

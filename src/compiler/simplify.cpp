@@ -129,8 +129,13 @@ Val simplify_concat(const Instr& instr, const Vals& parts, Val result) {
 }
 
 Val simplify_matmul(const Instr& instr, const Vals& x) {
-  const Val a = source(x[0], Prim::kTranspose);
-  const Val b = source(x[1], Prim::kTranspose);
+  const auto unturned = [](Val matrices) {
+    const Instr* turn = def(matrices, Prim::kTranspose);
+    const bool plain = turn != nullptr && (turn->ints == Dims{1, 0} || turn->ints == Dims{0, 2, 1});
+    return plain ? matrices.builder()[turn->operands[0]] : Val();
+  };
+  const Val a = unturned(x[0]);
+  const Val b = unturned(x[1]);
   if (!a && !b) return {};
   return ir::matmul(a ? a : x[0], b ? b : x[1], (instr.ints[0] != 0) != static_cast<bool>(a),
                     (instr.ints[1] != 0) != static_cast<bool>(b));

@@ -26,7 +26,7 @@ void sum_products(ir::Program& program) {
     const ir::Val a = builder[product->operands[0]];
     const ir::Val b = builder[product->operands[1]];
     // The operands have to outlive their replica's task instead, so they must be the smaller.
-    if (a.type().replicas == 1 || b.type().replicas == 1 ||
+    if (a.shape().rank() != 2 || a.type().replicas == 1 || b.type().replicas == 1 ||
         a.elements() + b.elements() >= builder[summed].elements()) {
       return replace_by({});
     }

@@ -123,7 +123,9 @@ Val reduce(Prim combine, Val x, Dims axes) {
 }
 
 Val matmul(Val a, Val b, bool transpose_a, bool transpose_b) {
-  const Shape shape{a.dims()[transpose_a ? 1 : 0], b.dims()[transpose_b ? 0 : 1]};
+  Dims shape = a.dims();
+  shape.rbegin()[1] = a.shape()[transpose_a ? -1 : -2];
+  shape.back() = b.shape()[transpose_b ? -2 : -1];
   const Vals wide{widen(a), widen(b)};
   return cast(a.builder().emit(Prim::kMatMul, wide, wide[0].dtype(), shape,
                                {transpose_a ? 1 : 0, transpose_b ? 1 : 0}),

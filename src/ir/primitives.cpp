@@ -49,6 +49,11 @@ std::string_view to_string(Prim prim) {
     case Prim::kScan: return "scan";
     case Prim::kTopK: return "top_k";
     case Prim::kScatter: return "scatter";
+    case Prim::kConvolve: return "convolve";
+    case Prim::kConvolveInput: return "convolve_input";
+    case Prim::kConvolveFilter: return "convolve_filter";
+    case Prim::kMaxPool: return "max_pool";
+    case Prim::kMaxUnpool: return "max_unpool";
     case Prim::kCheckRange: return "check_range";
     case Prim::kGather: return "gather";
     case Prim::kScatterAdd: return "scatter_add";

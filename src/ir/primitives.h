@@ -49,13 +49,19 @@ enum class Prim : std::uint8_t {
   kConcat,     // ints: the axis.
   kIota,       // int64 [n]: 0, 1, 2...
 
-  kReduce,      // [a,k,b] -> [a,b]. ints: the element-wise primitive that combines.
-  kArgReduce,   // [a,k,b] -> int64 [a,b]. ints: kMax or kMin.
-  kMatMul,      // ints: whether each operand is transposed.
-  kFunction,    // Element-wise on one or two operands, but never fused. ints: the Function.
-  kScan,        // Along the middle of [a,k,b]. ints: kAdd or kMul, exclusive, reversed.
-  kTopK,        // [a,n] -> int64 [a,k]: where the largest are. NaN first; ties in order.
-  kScatter,     // Like kScatterAdd. ints: kMul, kDiv, kMax, kMin, or kSelect to replace.
+  kReduce,     // [a,k,b] -> [a,b]. ints: the element-wise primitive that combines.
+  kArgReduce,  // [a,k,b] -> int64 [a,b]. ints: kMax or kMin.
+  kMatMul,     // Of matrices, or of two stacks of them. ints: whether each is transposed.
+  kFunction,   // Element-wise on one or two operands, but never fused. ints: the Function.
+  kScan,       // Along the middle of [a,k,b]. ints: kAdd or kMul, exclusive, reversed.
+  kTopK,       // [a,n] -> int64 [a,k]: where the largest are. NaN first; ties in order.
+  kScatter,    // Like kScatterAdd. ints: kMul, kDiv, kMax, kMin, or kSelect to replace.
+  // See window.h, whose `ints` they have.
+  kConvolve,
+  kConvolveInput,  // A dense filter is given as [out, height, width, in].
+  kConvolveFilter,
+  kMaxPool,
+  kMaxUnpool,
   kCheckRange,  // Its int64 operand, or a failure. ints: low, high. text: what to call it.
   kGather,      // [a,n,b], int64 [i] in range -> [a,i,b]
   kScatterAdd,  // [n,b], int64 [i] below n, [i,b] -> [n,b]. Negative indices are skipped.

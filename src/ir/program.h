@@ -102,8 +102,8 @@ struct StateSlot {
 /// fetches, then the new value of each slot that is written.
 struct Program {
   Program() = default;
-  Program(Program&&) = default;
-  Program& operator=(Program&&) = default;
+  Program(Program&&) noexcept = default;
+  Program& operator=(Program&&) noexcept = default;
 
   const Type& type(ValueId value) const { return values[value].type; }
   const Instr* def(ValueId value) const { return values[value].def; }

@@ -142,6 +142,9 @@ void add_rearranging_cases(Subjects& t);
 void add_scatter_cases(Subjects& t);
 void add_grouping_cases(Subjects& t);
 void add_nn_cases(Subjects& t);
+void add_spatial_cases(Subjects& t);
+void add_product_cases(Subjects& t);
+void add_tensor_array_cases(Subjects& t);
 void add_composition_cases(Subjects& t);
 
 // References that several families use.

@@ -40,6 +40,7 @@ std::set<std::string_view> stateful_ops() {
   ops::define_update_ops(table);
   ops::define_control_flow_ops(table);
   ops::define_replica_ops(table);
+  ops::define_callback_ops(table);
   std::set<std::string_view> names;
   for (const graph::OpDef& def : table) names.insert(def.name);
   return names;

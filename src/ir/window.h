@@ -1,0 +1,44 @@
+#pragma once
+
+// Windows that slide over images stored as [batch, height, width, channels].
+
+#include <array>
+#include <cstdint>
+
+#include "ir/builder.h"
+
+namespace shardloop::ir {
+
+/// Output `o` sees the inputs `o * stride + tap * dilation - before`, for each tap below `size`.
+/// Those outside the input are left out.
+struct WindowAxis {
+  std::int64_t input = 0;
+  std::int64_t output = 0;
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t before = 0;
+};
+
+struct Window {
+  std::array<WindowAxis, 2> axes;
+
+  /// As an instruction holds it.
+  Dims ints() const;
+  static Window of(const Dims& ints);
+};
+
+// A filter is [height, width, in, out], or [height, width, channels] to keep the channels apart.
+
+Val convolve(Val x, Val filter, const Window& window);
+/// The gradients of that, given the gradient `dy` of its result.
+Val convolve_input(Val dy, Val filter, const Window& window);
+Val convolve_filter(Val x, Val dy, const Window& window, bool depthwise);
+
+/// The element of `values` where `x` is largest in each window. The first of equals, or the first
+/// NaN, is chosen.
+Val max_pool(Val x, Val values, const Window& window);
+/// Adds each element of `dy` at the place that `max_pool` chose.
+Val max_unpool(Val x, Val dy, const Window& window);
+
+}  // namespace shardloop::ir
