@@ -3,6 +3,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include <chrono>
 #include <random>
 #include <vector>
 
@@ -63,6 +64,7 @@ Feeds random_batch(const Value& x, const Value& labels) {
 }
 
 void step(benchmark::State& state, const Workload& workload) {
+  const auto start = std::chrono::steady_clock::now();
   const Graph graph;
   graph.set_seed(0);
   const Value x = placeholder(graph, DType::kFloat32, {workload.batch, kPixels});
@@ -79,8 +81,10 @@ void step(benchmark::State& state, const Workload& workload) {
   session.run(variables_initializer(graph));
   const Feeds feeds = random_batch(x, labels);
   const float first = session.eval(loss, feeds).item<float>();
+  const std::chrono::duration<double> setup = std::chrono::steady_clock::now() - start;
   float last = first;
   for ([[maybe_unused]] auto iteration : state) last = session.eval(loss, feeds).item<float>();
+  state.counters = {{"first_step_s", setup.count()}, {"first_loss", first}, {"last_loss", last}};
   if (!(last < first)) state.SkipWithError("the loss did not fall");
 }
 
