@@ -1,0 +1,69 @@
+"""The programs in examples/, run as a user would."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def output_of(name, *arguments):
+    shardloop = Path(sys.executable).with_name("shardloop")
+    done = run(shardloop, "run", ROOT / "examples/python" / name, *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def accuracy(output):
+    return float(re.search(r"accuracy: (\S+)\n\Z", output)[1])
+
+
+def test_replicated_loop_finds_the_line():
+    assert output_of("replicated_loop.py").endswith("y = 2.00 a -3.00 b +1.00\n")
+
+
+def test_rewrite_learns_the_bars():
+    assert accuracy(output_of("rewrite.py")) > 0.95
+
+
+def test_monitored_session_stops_at_its_step():
+    output = output_of("monitored_session.py", "--steps", "201")
+    assert re.findall(r"step (\d+)", output) == ["0", "100", "200"]
+    assert accuracy(output) > 0.9
+
+
+@pytest.fixture
+def mnist():
+    program = ROOT / "build/dev/examples/mnist"
+    if not program.exists() or not FASHION.exists():
+        pytest.skip("scripts/test builds the C++ example and installs Fashion-MNIST")
+    return program
+
+
+def test_mnist_learns_in_one_epoch(mnist):
+    assert accuracy(run(mnist, "--data", FASHION, "--epochs=1", "--cores", "4").stdout) > 0.78
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "--data is needed"),
+        (["--data", "absent"], "absent"),
+        (["--data", FASHION, "--epochs", "0"], "--epochs takes a whole number from 1"),
+        (["--data", FASHION, "--cores", "3"], "among 3 shards"),
+        (["--data", FASHION, "--seed"], "--seed needs a value"),
+        (["--speed=1"], "unknown argument"),
+    ],
+)
+def test_mnist_refuses_bad_arguments(mnist, arguments, cause):
+    done = run(mnist, *arguments)
+    assert done.returncode == 1
+    assert cause in done.stderr
