@@ -5,11 +5,10 @@ import functools
 import jax
 import numpy as np
 import optax
-from jax import lax
-from jax import numpy as jnp
-
 import timing
 import workloads as w
+from jax import lax
+from jax import numpy as jnp
 
 RNG = np.random.default_rng(1)
 

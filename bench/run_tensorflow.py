@@ -3,7 +3,6 @@
 import os
 
 import tensorflow as tf
-
 import timing
 import workloads as w
 

@@ -2,12 +2,11 @@
 
 import os
 
+import timing
 import torch
+import workloads as w
 from torch import nn
 from torch.nn import functional
-
-import timing
-import workloads as w
 
 torch.set_flush_denormal(True)
 

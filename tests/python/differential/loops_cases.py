@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+
 from harness import Cases, sample
 
 cases = Cases()

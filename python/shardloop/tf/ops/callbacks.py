@@ -68,7 +68,7 @@ def run(token: str, result_types: list[DType], inputs: list[Any]) -> list[Any]:
 def py_func(
     func: Callable[..., Any],
     inp: Sequence[Any],
-    Tout: Any,  # noqa: N803
+    Tout: Any,
     stateful: bool = True,
     name: str | None = None,
 ) -> Any:
