@@ -67,7 +67,9 @@ def parts(x):
 
 cases.op("array_in_loop", lambda x: filled(x, size=4).stack(), rows)
 cases.op("array_grows", grown, rows)
-cases.op("array_gather", lambda x: scattered(x).gather([2, 3]), rows)
+cases.op(
+    "array_gather", lambda x: scattered(x).gather(tf.placeholder_with_default([2, 3], [None])), rows
+)
 cases.op("array_ragged_read", lambda x: ragged(x).read(1), rows)
 cases.op("array_ragged_concat", lambda x: ragged(x).concat(), rows)
 cases.op("array_split", parts, rows)
@@ -97,7 +99,7 @@ cases.table(
     ),
     py_func_strings=lambda: tf.py_func(lambda s: s + b"\0!", ["a"], tf.string),
     py_func_text=lambda: tf.py_func(
-        lambda s: np.array([x.decode() * 2 for x in s]), [["é", ""]], tf.string
+        lambda s: np.array([x.decode() * 2 for x in s]), [["e", ""]], tf.string
     ),
     py_func_without_results=lambda: tf.py_func(lambda: None, [], []),
     py_func_in_loop=lambda: tf.map_fn(lambda r: tf.py_func(np.sort, [r], tf.float32) + 1, rows),

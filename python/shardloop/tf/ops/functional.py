@@ -6,7 +6,7 @@ from typing import Any
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, name_scope, nest, op
 from shardloop.tf.framework.control_flow import while_loop
-from shardloop.tf.ops.tensor_array import TensorArray
+from shardloop.tf.ops.tensor_array import TensorArray, with_dense_gradient
 
 Function = Callable[..., Any]
 
@@ -17,7 +17,7 @@ class _Rows:
     def __init__(self, function: Any, elems: Any, reverse: bool = False) -> None:
         if not callable(function):
             raise TypeError(f"fn must be callable, but is {function!r}")
-        self.elems = nest.map_structure(convert_to_tensor, elems)
+        self.elems = nest.map_structure(lambda x: with_dense_gradient(convert_to_tensor(x)), elems)
         self.reverse = reverse
         tensors = nest.flatten(self.elems)
         if not tensors or any(tensor.shape.rank == 0 for tensor in tensors):

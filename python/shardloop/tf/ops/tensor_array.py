@@ -39,6 +39,11 @@ def _take(x: Tensor, indices: Any) -> Tensor:
     return op("GatherV2", x, indices, 0)
 
 
+def with_dense_gradient(x: Tensor) -> Tensor:
+    """The same value. Rows gathered from it give `x` a dense gradient, not a sparse one."""
+    return op("Reshape", x, op("Shape", x))
+
+
 def _positions(value: Any) -> Tensor:
     return op("Cast", convert_to_tensor(value, preferred_dtype=dtypes.int32), DstT=dtypes.int32)
 
@@ -195,7 +200,7 @@ class TensorArray(Composite):
             if not self._is_even and not self.element_shape.is_fully_defined():
                 largest = op("Maximum", op("Max", shapes, 0), 0)
                 rows = op("ArrayFit", rows, _with_length(_length(rows), largest))
-            return self._joined(rows, shapes, indices.shape.num_elements())
+            return self._joined(rows, shapes, None)
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> TensorArray:
         with name_scope(name, "TensorArrayScatter", [self._values, indices, value]):
@@ -219,9 +224,8 @@ class TensorArray(Composite):
             used = op("Range", 0, longest, 1) < op("Slice", self._shapes, [0, 0], [-1, 1])
             flat = op("Reshape", rows, _with_length(_length(rows) * longest, rest))
             kept = op("Reshape", op("Where", op("Reshape", used, [-1])), [-1])
-            return _known(
-                _take(flat, kept), TensorShape([None]).concatenate(self.element_shape[1:])
-            )
+            known = TensorShape([None]).concatenate(self.element_shape[1:])
+            return op("PlaceholderWithDefault", _take(flat, kept), shape=known)
 
     def split(self, value: Any, lengths: Any, name: str | None = None) -> TensorArray:
         with name_scope(name, "TensorArraySplit", [self._values, value, lengths]):
@@ -235,7 +239,7 @@ class TensorArray(Composite):
             with control_dependencies([check]):
                 starts = op("ExpandDims", op("Cumsum", lengths, 0, exclusive=True), 1)
             places = starts + op("Range", 0, op("Max", lengths, 0), 1)
-            rows = _take(value, op("Minimum", places, _length(value) - 1))
+            rows = _take(with_dense_gradient(value), op("Minimum", places, _length(value) - 1))
             rest = op(
                 "Tile", op("ExpandDims", _shape_after(value, 1), 0), op("Pack", _length(rows), 1)
             )
