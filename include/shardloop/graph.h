@@ -36,7 +36,7 @@ using Attrs = std::map<std::string, Attr, std::less<>>;
 struct Name {
   Name(std::source_location where = std::source_location::current()) : where(where) {}
   template <std::convertible_to<std::string_view> Text>
-  Name(const Text& text, std::source_location where = std::source_location::current())
+  Name(const Text& text, std::source_location where = std::source_location::current())  // NOLINT
       : text(text), where(where) {}
 
   std::string text;
