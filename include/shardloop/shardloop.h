@@ -10,6 +10,7 @@
 #include "shardloop/graph.h"
 #include "shardloop/hooks.h"
 #include "shardloop/idx.h"
+#include "shardloop/layer_math.h"
 #include "shardloop/layers.h"
 #include "shardloop/losses.h"
 #include "shardloop/metrics.h"

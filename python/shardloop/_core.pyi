@@ -169,6 +169,38 @@ def in_program_order(graph: Graph, /) -> Scope: ...
 def last_effect(graph: Graph, /) -> Operation | None: ...
 def region_replicas(graph: Graph, /) -> int | None: ...
 
+# layers.cpp
+
+def linear(
+    graph: Graph, x: Tensor, kernel: Tensor, bias: Tensor | None, name: _Name, /
+) -> Tensor: ...
+def batch_norm(
+    graph: Graph,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    flag: Tensor | None,
+    training: bool,
+    scale: Tensor | None,
+    offset: Tensor | None,
+    axes: Any,
+    momentum: Tensor,
+    epsilon: float,
+    fused: bool,
+    name: _Name,
+    /,
+) -> _Results: ...
+def layer_norm(
+    graph: Graph,
+    x: Tensor,
+    scale: Tensor | None,
+    offset: Tensor | None,
+    axes: Sequence[int],
+    epsilon: float,
+    name: _Name,
+    /,
+) -> Tensor: ...
+
 # monitored_session.cpp
 
 class Monitor:

@@ -2,20 +2,10 @@
 #include "core/shapes.h"
 #include "graph/scopes.h"
 #include "ops/call.h"
+#include "shardloop/layer_math.h"
 #include "shardloop/layers.h"
-#include "shardloop/ops.h"
 
 namespace shardloop {
-namespace {
-
-Value project(const Value& x, const Variable& kernel) {
-  const Shape& given = x.shape();
-  if (given.rank() == 2) return matmul(x, kernel);
-  const Value rows = matmul(reshape(x, {-1, given[-1]}), kernel);
-  return reshape(rows, concat({slice(shape(x), {0}, {given.rank() - 1}), {kernel.shape()[1]}}, 0));
-}
-
-}  // namespace
 
 Value dense(const Operand& x, std::int64_t units, const DenseOptions& options, const Name& name) {
   const Graph graph = ops::graph_of({x});
@@ -31,11 +21,11 @@ Value dense(const Operand& x, std::int64_t units, const DenseOptions& options, c
             scope.name(), input.name(), input.dtype(), given);
   }
   const VariableOptions kind{.dtype = input.dtype(), .trainable = options.trainable};
-  Value y = project(
-      input, get_variable(graph, "kernel", {given[-1], units}, options.kernel_initializer, kind));
-  if (options.use_bias) {
-    y = bias_add(y, get_variable(graph, "bias", {units}, options.bias_initializer, kind));
-  }
+  const Variable kernel =
+      get_variable(graph, "kernel", {given[-1], units}, options.kernel_initializer, kind);
+  std::optional<Operand> bias;
+  if (options.use_bias) bias = get_variable(graph, "bias", {units}, options.bias_initializer, kind);
+  const Value y = linear(input, kernel, bias, graph::Access::data(graph).context.name_prefix);
   return options.activation ? options.activation(y, {}) : y;
 }
 

@@ -1,0 +1,39 @@
+// The layers' mathematics. A variable crosses as its handle.
+
+#include "bindings.h"
+#include "shardloop/layer_math.h"
+
+namespace shardloop::python {
+namespace {
+
+using Weight = std::optional<Value>;
+
+std::optional<Operand> operand(const Weight& weight) {
+  return weight ? std::optional<Operand>(*weight) : std::nullopt;
+}
+
+// `flag` decides in each run, if there is one, and otherwise `training` decides now.
+Results normalize_batch(const Graph& /*graph*/, const Value& x, const Value& mean,
+                        const Value& variance, const std::optional<Value>& flag, bool training,
+                        const Weight& scale, const Weight& offset, const Dims& axes,
+                        const Value& momentum, double epsilon, bool fused, const Name& name) {
+  return batch_norm(x, mean, variance, operand(flag).value_or(training),
+                    {operand(scale), operand(offset)}, {axes, momentum, epsilon, fused}, name);
+}
+
+void define(nb::module_& module) {
+  def_builder(module, "linear",
+              [](const Graph&, const Value& x, const Value& kernel, const Weight& bias,
+                 const Name& name) { return linear(x, kernel, operand(bias), name); });
+  def_builder(module, "batch_norm", normalize_batch);
+  def_builder(module, "layer_norm",
+              [](const Graph&, const Value& x, const Weight& scale, const Weight& offset,
+                 const Dims& axes, double epsilon, const Name& name) {
+                return layer_norm(x, {operand(scale), operand(offset)}, {axes, epsilon}, name);
+              });
+}
+
+const Area kArea(define);
+
+}  // namespace
+}  // namespace shardloop::python
