@@ -240,15 +240,19 @@ def _initial_value(name: str, initializer: Any, shape: TensorShape, dtype: Any) 
     return initializer
 
 
-def _regularize(variable: Variable, regularizer: Callable[[Any], Any]) -> None:
+def regularize(variable: Variable, regularizer: Callable[[Any], Any]) -> list[DeferredTensor]:
+    """Adds the regulariser's loss, if it has one, to the collection. Gives what it added."""
+
     def loss() -> Any:
         with name_scope(f"{variable.op.name}/Regularizer/"):
             return regularizer(variable)
 
     first = loss()
-    if first is not None:
-        deferred = DeferredTensor(convert_to_tensor(first), loss)
-        variable.graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, deferred)
+    if first is None:
+        return []
+    deferred = DeferredTensor(convert_to_tensor(first), loss)
+    variable.graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, deferred)
+    return [deferred]
 
 
 def _true_getter(
@@ -293,7 +297,7 @@ def _true_getter(
         aggregation=aggregation,
     )
     if regularizer is not None:
-        _regularize(variable, regularizer)
+        regularize(variable, regularizer)
     return variable
 
 

@@ -1,0 +1,193 @@
+"""Batch and layer normalisation."""
+
+import operator
+from typing import Any
+
+from shardloop import _core
+from shardloop.exports import export
+from shardloop.tf.framework import GraphKeys, Tensor, TensorShape, convert_to_tensor
+from shardloop.tf.framework.initializers import Ones
+from shardloop.tf.framework.variable_scopes import get_variable, variable_scope
+from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
+from shardloop.tf.layers.arguments import as_training, as_weight
+from shardloop.tf.layers.base import InputSpec, Layer
+from shardloop.tf.layers.core import ZEROS
+
+ONES = Ones()
+
+
+@export(v1=["layers.BatchNormalization"])
+class BatchNormalization(Layer):
+    """In training, its updates of the moving averages join the UPDATE_OPS.
+
+    Where it is fused, the moving variance follows the unbiased estimate, and elsewhere the biased.
+    """
+
+    def __init__(
+        self,
+        axis: Any = -1,
+        momentum: Any = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = ZEROS,
+        gamma_initializer: Any = ONES,
+        moving_mean_initializer: Any = ZEROS,
+        moving_variance_initializer: Any = ONES,
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        renorm: bool = False,
+        renorm_clipping: Any = None,
+        renorm_momentum: float = 0.99,
+        fused: bool | None = None,
+        trainable: bool = True,
+        virtual_batch_size: int | None = None,
+        adjustment: Any = None,
+        name: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(trainable, name, **kwargs)
+        if renorm or virtual_batch_size is not None or adjustment is not None:
+            raise NotImplementedError(
+                "batch normalisation does not support renorm, virtual_batch_size or adjustment"
+            )
+        self.axis = list(axis) if isinstance(axis, (list, tuple)) else operator.index(axis)
+        self.momentum, self.epsilon, self.center, self.scale = momentum, epsilon, center, scale
+        self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
+        self.beta_regularizer, self.gamma_regularizer = beta_regularizer, gamma_regularizer
+        self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
+        self.moving_mean_initializer = moving_mean_initializer
+        self.moving_variance_initializer = moving_variance_initializer
+        self.fused = fused is None or fused
+
+    def build(self, input_shape: Any) -> None:
+        shape = TensorShape(input_shape)
+        rank, given = shape.rank or 0, self.axis if isinstance(self.axis, list) else [self.axis]
+        axes = [axis % rank for axis in given if -rank <= axis < rank]
+        if not axes or len(set(axes)) != len(given):
+            raise ValueError(f"layer {self.name} needs distinct axes of shape {shape}, not {given}")
+        sizes = {axis: self._known_size(shape, axis) for axis in axes}
+        self.axis, self.input_spec = axes, InputSpec(ndim=rank, axes=sizes)
+        fusable = rank in (4, 5) and axes in ([1], [rank - 1]) and self.dtype != "float64"
+        self.fused = self.fused and fusable
+
+        kept = [sizes.get(axis, 1) for axis in range(rank) if len(axes) > 1 or axis in sizes]
+        dtype = "float32" if self.dtype == "bfloat16" else self.dtype
+        self.gamma = self._add_configured("gamma", kept, dtype) if self.scale else None
+        self.beta = self._add_configured("beta", kept, dtype) if self.center else None
+        self.moving_mean, self.moving_variance = (
+            self.add_weight(
+                name,
+                kept,
+                dtype,
+                getattr(self, f"{name}_initializer"),
+                synchronization=VariableSynchronization.ON_READ,
+                aggregation=VariableAggregation.MEAN,
+            )
+            for name in ("moving_mean", "moving_variance")
+        )
+        self.built = True
+
+    def call(self, inputs: Any, training: Any = False) -> Any:
+        x, training = convert_to_tensor(inputs), as_training(training)
+        (y,), updates = _core.batch_norm(
+            x.graph,
+            x,
+            as_weight(self.moving_mean),
+            as_weight(self.moving_variance),
+            training if isinstance(training, Tensor) else None,
+            training is True,
+            as_weight(self.gamma),
+            as_weight(self.beta),
+            self.axis,
+            convert_to_tensor(self.momentum, name="momentum", dtype_hint="float64"),
+            float(self.epsilon),
+            bool(self.fused),
+            _core.name_prefix(x.graph),
+        )
+        self.add_update(updates)
+        return y
+
+    def compute_output_shape(self, input_shape: Any) -> TensorShape:
+        return TensorShape(input_shape)
+
+
+@export(v1=["layers.batch_normalization"])
+def batch_normalization(
+    inputs: Any,
+    axis: Any = -1,
+    momentum: Any = 0.99,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    beta_initializer: Any = ZEROS,
+    gamma_initializer: Any = ONES,
+    moving_mean_initializer: Any = ZEROS,
+    moving_variance_initializer: Any = ONES,
+    beta_regularizer: Any = None,
+    gamma_regularizer: Any = None,
+    beta_constraint: Any = None,
+    gamma_constraint: Any = None,
+    training: Any = False,
+    trainable: bool = True,
+    name: Any = None,
+    reuse: Any = None,
+    renorm: bool = False,
+    renorm_clipping: Any = None,
+    renorm_momentum: float = 0.99,
+    fused: bool | None = None,
+    virtual_batch_size: int | None = None,
+    adjustment: Any = None,
+) -> Any:
+    settings = {k: v for k, v in locals().items() if k not in ("inputs", "training", "reuse")}
+    layer = BatchNormalization(**settings, _scope=name, _reuse=reuse)
+    return layer(inputs, training=training)
+
+
+@export("contrib.layers.layer_norm")
+def layer_norm(
+    inputs: Any,
+    center: bool = True,
+    scale: bool = True,
+    activation_fn: Any = None,
+    reuse: Any = None,
+    variables_collections: Any = None,
+    outputs_collections: Any = None,
+    trainable: bool = True,
+    begin_norm_axis: int = 1,
+    begin_params_axis: int = -1,
+    scope: Any = None,
+) -> Any:
+    """Normalises over the axes from `begin_norm_axis` on. The weights span those from
+    `begin_params_axis` on. `variables_collections` is a list, or a dict of them by weight."""
+    with variable_scope(scope, "LayerNorm", [inputs], reuse=reuse):
+        x = convert_to_tensor(inputs)
+        rank = x.shape.rank or 0
+        if not all(-rank <= axis < rank for axis in (begin_norm_axis, begin_params_axis)):
+            raise ValueError(
+                f"begin_norm_axis {begin_norm_axis} and begin_params_axis {begin_params_axis} "
+                f"must be axes of shape {x.shape}"
+            )
+        shape = x.shape[begin_params_axis:]
+        shape.assert_is_fully_defined()
+
+        def weight(name: str, initializer: Any) -> Any:
+            extra = variables_collections
+            extra = extra.get(name) if isinstance(extra, dict) else extra
+            keys = [*(extra or []), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES]
+            return as_weight(
+                get_variable(
+                    name, shape, x.dtype, initializer, trainable=trainable, collections=keys
+                )
+            )
+
+        beta = weight("beta", ZEROS) if center else None
+        gamma = weight("gamma", ONES) if scale else None
+        axes = list(range(begin_norm_axis % rank, rank))
+        y = _core.layer_norm(x.graph, x, gamma, beta, axes, 1e-12, _core.name_prefix(x.graph))
+        y = y if activation_fn is None else activation_fn(y)
+        if outputs_collections:
+            x.graph.add_to_collections(outputs_collections, y)
+        return y
