@@ -13,7 +13,6 @@ from shardloop.tf.framework import (
     constant,
     convert_to_tensor,
     dtypes,
-    get_static_value,
     name_scope,
     op,
 )
@@ -121,23 +120,7 @@ def range_(
             for role, value in given.items()
         ]
         dtype = _range_dtype(bounds) if dtype is None else dtype
-        bounds = [cast(bound, dtype) for bound in bounds]
-        result = op("Range", *bounds, name=scope)
-    if result.dtype.is_floating:
-        _set_range_length(result, *map(get_static_value, bounds))
-    return result
-
-
-def _set_range_length(result: Tensor, start: Any, limit: Any, delta: Any) -> None:
-    """The shape rule sees integer constants alone."""
-    if start is None or limit is None or delta is None:
-        return
-    with np.errstate(all="ignore"):
-        wide = np.float64 if result.dtype is dtypes.float64 else np.float32
-        steps = (wide(limit) - wide(start)) / wide(delta)
-    if not 0 <= steps < np.inf:
-        raise ValueError(f"a range from {start} cannot reach {limit} in steps of {delta}")
-    result.set_shape([math.ceil(steps)])
+        return op("Range", *(cast(bound, dtype) for bound in bounds), name=scope)
 
 
 @export("linspace", v1=["lin_space"])

@@ -16,9 +16,9 @@ from shardloop.tf.framework import (
 )
 from shardloop.tf.framework.operators import convert_pair
 from shardloop.tf.ops import shapes
-from shardloop.tf.ops.arguments import as_indices, like, renamed
+from shardloop.tf.ops.arguments import as_indices, renamed
 from shardloop.tf.ops.casts import cast
-from shardloop.tf.ops.layout import concat, pad, stack, transpose, unstack
+from shardloop.tf.ops.layout import concat, stack, transpose, unstack
 from shardloop.tf.ops.reductions import reduce_max, reduce_sum
 
 
@@ -55,13 +55,9 @@ def tensor_diag_part(input: Any, name: str | None = None) -> Tensor:
     return op("DiagPart", input, name=name)
 
 
-def _one_diagonal(k: Any) -> int:
-    """With a single diagonal, alignment and the padding of short ones do not arise."""
-    known = get_static_value(as_indices(k))
-    offsets = set() if known is None else set(known.reshape(-1).tolist())
-    if len(offsets) != 1:
-        raise NotImplementedError(f"'k' must be one constant offset; Shardloop cannot take {k!r}")
-    return offsets.pop()
+def _padding(value: Any, x: Tensor) -> Any:
+    """The default, which is 0, also stands for False."""
+    return bool(value) if x.dtype.is_bool and isinstance(value, int) else value
 
 
 @export("linalg.diag", v1=["matrix_diag"])
@@ -74,23 +70,10 @@ def diag(
     padding_value: Any = 0,
     align: str = "RIGHT_LEFT",
 ) -> Tensor:
-    if any(get_static_value(size) != -1 for size in (num_rows, num_cols)):
-        raise NotImplementedError("Shardloop takes no 'num_rows' or 'num_cols' here; use tf.pad")
-    with name_scope(name, "diag", [diagonal]) as scope:
-        diagonal = convert_to_tensor(diagonal, name="diagonal")
-        offset = 0 if isinstance(k, int) and k == 0 else _one_diagonal(k)
-        plain = isinstance(padding_value, numbers.Number) and padding_value == 0
-        if offset == 0 and plain:
-            return op("MatrixDiag", diagonal, name=scope)
-        above, below = max(offset, 0), max(-offset, 0)
-        outer = op("Fill", [shapes.rank(diagonal) - 1, 2], 0)
-        margins = concat([outer, [[below, above], [above, below]]], 0)
-        matrix = op("MatrixDiag", diagonal)
-        if plain:
-            return pad(matrix, margins, name=scope)
-        filler = like(padding_value, diagonal)
-        matrix = op("MatrixSetDiag", shapes.broadcast_to(filler, shapes.shape(matrix)), diagonal)
-        return pad(matrix, margins, name=scope, constant_values=filler)
+    with name_scope(name, "MatrixDiagV3", [diagonal]) as scope:
+        x = convert_to_tensor(diagonal, name="diagonal")
+        padding = _padding(padding_value, x)
+        return op("MatrixDiagV3", x, k, num_rows, num_cols, padding, align=align, name=scope)
 
 
 @export("linalg.diag_part", v1=["matrix_diag_part"])
@@ -101,19 +84,16 @@ def diag_part(
     padding_value: Any = 0,
     align: str = "RIGHT_LEFT",
 ) -> Tensor:
-    if not (isinstance(k, int) and k == 0):
-        offset = _one_diagonal(k)
-        input = convert_to_tensor(input)[..., max(-offset, 0) :, max(offset, 0) :]
-    return op("MatrixDiagPart", input, name=name)
+    with name_scope(name, "MatrixDiagPartV3", [input]) as scope:
+        x = convert_to_tensor(input, name="input")
+        return op("MatrixDiagPartV3", x, k, _padding(padding_value, x), align=align, name=scope)
 
 
 @export("linalg.set_diag", v1=["matrix_set_diag"])
 def set_diag(
     input: Any, diagonal: Any, name: str | None = "set_diag", k: Any = 0, align: str = "RIGHT_LEFT"
 ) -> Tensor:
-    if not (isinstance(k, int) and k == 0) and _one_diagonal(k) != 0:
-        raise NotImplementedError("Shardloop can set the main diagonal alone, so 'k' must be 0")
-    return op("MatrixSetDiag", input, diagonal, name=name)
+    return op("MatrixSetDiagV3", input, diagonal, k, align=align, name=name)
 
 
 @export("linalg.band_part", v1=["matrix_band_part"])
