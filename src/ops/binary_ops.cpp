@@ -22,6 +22,35 @@ ValueInfos infer_broadcast(const OpUse& op) {
   return {{op.infos().back().dtype, broadcast_inputs(op)}};
 }
 
+// Arithmetic on sizes. Whatever might overflow, or has a quotient to round, is left to the run.
+std::optional<std::int64_t> known_result(Prim prim, std::optional<std::int64_t> x,
+                                         std::optional<std::int64_t> y) {
+  if (!x || !y || !std::in_range<std::int32_t>(*x) || !std::in_range<std::int32_t>(*y)) return {};
+  const bool divides = *x >= 0 && *y > 0;
+  std::optional<std::int64_t> z;
+  if (prim == Prim::kAdd) z = *x + *y;
+  if (prim == Prim::kSub) z = *x - *y;
+  if (prim == Prim::kMul) z = *x * *y;
+  if (prim == Prim::kMax) z = std::max(*x, *y);
+  if (prim == Prim::kMin) z = std::min(*x, *y);
+  if (prim == Prim::kFloorDiv && divides) z = *x / *y;
+  if (prim == Prim::kFloorMod && divides) z = *x % *y;
+  return z && std::in_range<std::int32_t>(*z) ? z : std::nullopt;
+}
+
+ValueInfos infer_arithmetic(const OpUse& op, Prim prim) {
+  ValueInfo info{op.dtype(0), broadcast_inputs(op)};
+  const auto& x = op.info(0).ints;
+  const auto& y = op.info(1).ints;
+  if (x && y && info.shape.is_static() && info.shape.rank() <= 1) {
+    info.ints.emplace(info.shape.elements());
+    for (std::size_t i = 0; i < info.ints->size(); ++i) {
+      (*info.ints)[i] = known_result(prim, (*x)[i % x->size()], (*y)[i % y->size()]);
+    }
+  }
+  return {info};
+}
+
 graph::LowerRule lower_to(Prim prim) {
   return [prim](const Lowering& op) -> Vals { return {ir::elementwise(prim, op.values)}; };
 }
@@ -62,6 +91,7 @@ void define(OpTable& table, std::string_view name, TypeSet types, graph::LowerRu
 void define(OpTable& table, std::string_view name, TypeSet types, Prim prim, Partial by_x = nullptr,
             Partial by_y = nullptr) {
   define(table, name, types, lower_to(prim), by_x, by_y);
+  table.back().infer = [prim](const OpUse& op) { return infer_arithmetic(op, prim); };
 }
 
 void define_comparison(OpTable& table, std::string_view name, TypeSet types, Prim prim,

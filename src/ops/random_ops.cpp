@@ -176,7 +176,7 @@ Value draw(const Graph& graph, std::string_view type, const Operands& operands, 
     // Two zeros would mean no seed at all.
     attrs["seed2"] = seed == 0 && seed2 == 0 ? std::int64_t{0x7fffffff} : seed2;
   }
-  return call_in(graph, type, operands, std::move(attrs), {}).output(0);
+  return call_in(graph, type, operands, std::move(attrs), scope.prefix()).output(0);
 }
 
 Value draw(const Graph& graph, std::string_view type, const Operand& shape, RandomOptions options,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "graph/scopes.h"
 #include "ops/rules.h"
@@ -22,6 +23,21 @@ ValueInfos infer_reduction(const OpUse& op) {
     shape = keep ? with_size(shape, axis, 1) : without_axis(shape, axis);
   }
   return {{op.dtype(0), shape}};
+}
+
+// The product of known sizes is known, unless it might overflow.
+ValueInfos infer_product(const OpUse& op) {
+  ValueInfos infos = infer_reduction(op);
+  const auto& sizes = op.info(0).ints;
+  if (!sizes || infos[0].shape != Shape()) return infos;
+  std::int64_t product = 1;
+  for (const std::optional<std::int64_t>& size : *sizes) {
+    if (!size || !std::in_range<std::int32_t>(*size)) return infos;
+    product *= *size;
+    if (!std::in_range<std::int32_t>(product)) return infos;
+  }
+  infos[0].ints = KnownInts{product};
+  return infos;
 }
 
 Val reduced(const Lowering& op, Prim combine, Val x) {
@@ -169,6 +185,7 @@ void define_reduction_ops(OpTable& table) {
   define(table, "Sum", kNumbers, sum_gradient, combining(Prim::kAdd));
   define(table, "Mean", kNumbers, mean_gradient, lower_mean);
   define(table, "Prod", kNumbers, product_gradient, combining(Prim::kMul));
+  table.back().infer = infer_product;
   define(table, "Max", kNumbers, extreme_gradient, combining(Prim::kMax));
   define(table, "Min", kNumbers, extreme_gradient, combining(Prim::kMin));
   define(table, "All", kBools, no_gradient, combining(Prim::kAnd));

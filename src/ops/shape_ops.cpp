@@ -119,8 +119,8 @@ void define_reshape(OpTable& table, std::string_view name, std::vector<InputDef>
         const bool known = shape.is_static();
         return {{op.dtype(0), std::move(shape), known ? op.info(0).ints : std::nullopt}};
       },
-      .gradient = [](const GradientContext& c) -> Gradients {
-        return {reshape(c.grad(), shape_of(c.input(0)))};
+      .gradient = [same = name == "EnsureShape"](const GradientContext& c) -> Gradients {
+        return {reshape(c.grad(), shape_of(same ? c.output() : c.input(0)))};
       },
       .lower = [](const Lowering& op) -> Vals { return {ir::reshape(op[0], op.output_shape())}; },
   });
