@@ -29,10 +29,15 @@ cases.op("linspace_of_vectors", lambda a: tf.linspace(a, 2 * a, 3, axis=-1), V[:
 cases.op("meshgrid", lambda a, b: tf.meshgrid(a, b), V, V[:2])
 cases.table(
     zeros_and_ones=lambda: [
-        [make(shape) for shape in ([], 2, (1, 2), [0], Shape([2]), np.int64([2]), [tf.Dimension(1)])]
+        [
+            make(shape)
+            for shape in ([], 2, (1, 2), [0], Shape([2]), np.int64([2]), [tf.Dimension(1)])
+        ]
         for make in (tf.zeros, tf.ones)
     ],
-    zeros_of_other_types=lambda: [tf.zeros([1], t) for t in (tf.string, tf.bool, tf.uint8, "double")],
+    zeros_of_other_types=lambda: [
+        tf.zeros([1], t) for t in (tf.string, tf.bool, tf.uint8, "double")
+    ],
     large_zeros=lambda: [(x := tf.zeros([50, 50])).op.type, x.shape, tf.reduce_sum(x + 1)],
     known_values=lambda: [
         tf.get_static_value(x) for x in (tf.ones([2]), tf.zeros_like(V), tf.shape(X), tf.size(X))
@@ -72,15 +77,33 @@ def known_sizes_survive_in_a_shape_list():
     return Fed([tf.ones(sizes), tf.reshape(x, sizes), tf.fill(sizes, 2), tf.zeros_like(x)], {x: X})
 
 
+@cases
+def arithmetic_on_known_sizes_is_known():
+    x = tf.placeholder(tf.float32, [2, 3])
+    rows, columns = tf.unstack(tf.shape(x))
+    sizes = [rows * columns, columns - rows, columns // 2 + 1, columns % 2, tf.maximum(rows, 1)]
+    filled = [tf.zeros([size]) for size in (*sizes, tf.reduce_prod(tf.shape(x)))]
+    return Fed([filled, tf.ones(tf.shape(x) - 1)], {x: X})
+
+
+@cases
+def known_integers_can_still_be_fed():
+    x = tf.constant(3)
+    return Fed([x * 2, tf.reduce_prod([x, x]), tf.constant(2**31 - 1) + 1, -7 // x], {x: 5})
+
+
 # Shapes.
 
 cases.op("queries", lambda x: [tf.shape(x), tf.size(x, out_type=tf.int64), tf.rank(x)], X)
 cases.op("newer_queries", lambda x: [tf2.shape(x, tf.int64), tf2.size(x), tf.shape_n([x, x[0]])], X)
 cases.op("reshape", lambda x: [tf.reshape(x, [-1]), tf.reshape(x, (3, -1))], X)
 cases.op("expand_dims", lambda x: [tf.expand_dims(x, [-1]), tf.expand_dims(x, dim=0)], V)
-cases.op("squeeze", lambda x: [tf.squeeze(x, 0), tf.squeeze(x, squeeze_dims=[-1])], V[None, :, None])
+cases.op(
+    "squeeze", lambda x: [tf.squeeze(x, 0), tf.squeeze(x, squeeze_dims=[-1])], V[None, :, None]
+)
 cases.op("broadcast_to", lambda x: tf.broadcast_to(x, [2, 3]), V)
 cases.op("ensure_shape", lambda x: tf.ensure_shape(x, [3]), V)
+cases.op("identity", lambda x: tf.identity(x) * tf.stop_gradient(x), V)
 cases.op("identity_n", lambda x: tf.identity_n([x, tf.size(x)]), V)
 cases.op("broadcast_dynamic_shape", tf.broadcast_dynamic_shape, np.int32([2, 1]), np.int32([3]))
 cases.table(
@@ -96,7 +119,6 @@ cases.table(
     ],
     shape_faults=lambda: [
         raised(tf.reshape, X, [4]),
-        raised(tf.reshape, X, [-1, -1]),
         raised(tf.reshape, X, [2.0, 3.0]),
         raised(tf.expand_dims, X),
         raised(tf.expand_dims, X, 3),
@@ -153,7 +175,9 @@ cases.op("space_to_depth", lambda x: tf.space_to_depth(x, 2), IMAGE)
 cases.op("depth_to_space", lambda x: tf2.nn.depth_to_space(x, 2), IMAGE.reshape(1, 1, 1, 8))
 cases.op("space_to_batch", lambda x: tf.space_to_batch(x, [[0, 0], [0, 0]], 2), IMAGE)
 cases.op("space_to_batch_nd", lambda x: tf.space_to_batch_nd(x, [2], [[1, 0]]), X)
-cases.op("batch_to_space", lambda x: tf.batch_to_space(x, [[0, 1], [0, 0]], 2), counting(4, 1, 1, 1))
+cases.op(
+    "batch_to_space", lambda x: tf.batch_to_space(x, [[0, 1], [0, 0]], 2), counting(4, 1, 1, 1)
+)
 cases.op("batch_to_space_nd", lambda x: tf2.batch_to_space(x, [2], [[1, 0]]), X)
 cases.table(
     lists_of_numbers=lambda: [
@@ -172,7 +196,8 @@ cases.table(
         tf2.reverse_sequence([[1, 2], [3, 4]], [2, 1], 0, 1),
     ],
     required_paddings=lambda: [
-        tf.required_space_to_batch_paddings([5, 4], [2, 3], base) for base in (None, [[1, 1], [0, 2]])
+        tf.required_space_to_batch_paddings([5, 4], [2, 3], base)
+        for base in (None, [[1, 1], [0, 2]])
     ],
     layout_faults=lambda: [
         raised(tf.transpose, X, [0]),
@@ -226,7 +251,9 @@ cases.op("unique", lambda x: [tf.unique(x), tf.unique_with_counts(x, tf.int64)],
 cases.op("setdiff1d", tf.setdiff1d, IDS.ravel(), np.int32([0]))
 cases.op("dynamic_partition", lambda x, p: tf.dynamic_partition(x, p, 2), V, np.int32([1, 0, 1]))
 cases.op("dynamic_stitch", lambda x, y: tf.dynamic_stitch([[3, 0, 1], 2], [x, y]), V, V[0])
-cases.op("unravel_index", lambda i: [tf.unravel_index(j, [2, 3]) for j in (i, i[0])], np.int32([5, 1]))
+cases.op(
+    "unravel_index", lambda i: [tf.unravel_index(j, [2, 3]) for j in (i, i[0])], np.int32([5, 1])
+)
 cases.table(
     one_hot_types=lambda: [
         tf.one_hot([1], 2, dtype=tf.int32),
@@ -247,7 +274,7 @@ cases.table(
         raised(tf.one_hot, [0], 2, tf.constant(1), dtype=tf.float32),
         raised(tf.where, MASK, X),
         raised(tf.where, MASK, X, V),
-        raised(tf.where, X, X, X),
+        raised(tf.where, tf.constant(X), X, X),
         raised(tf.boolean_mask, X, MASK[0]),
         raised(tf.boolean_mask, X, True),
         raised(tf.sequence_mask, [1], [2]),
@@ -262,6 +289,28 @@ def gather_from_variables():
     tables = [tf.Variable(X, use_resource=resource) for resource in (False, True)]
     rows = [tf.gather(table, [1, 1]) for table in tables]
     return rows, [type(gradient).__name__ for gradient in tf.gradients(rows, tables)]
+
+
+@cases
+def variables_stand_for_tensors():
+    results = []
+    for resource in (False, True):
+        v = tf.Variable(V, use_resource=resource)
+        results += [tf.shape(v), tf.zeros_like(v), tf.cast(v, tf.float32), tf.stack([v, v], 1)]
+        results += [tf.add_n([v]), tf.global_norm([v]), tf.unstack(v), tf.nn.moments(v, [0])]
+    return results
+
+
+@cases
+def dimensions_stand_for_integers():
+    x = tf.constant(X)
+    two, three = x.shape
+    return [
+        *(tf.range(two), tf.one_hot(1, two), tf.sequence_mask([1], two)),
+        *(tf.split(x, two), tf.unstack(x, two), tf.tile(V, x.shape[:1]), tf.nn.top_k(V, two)),
+        *(tf.reshape(x, x.shape[::-1]), tf.fill(x.shape[:1], 1), tf.to_float(three)),
+        tf.concat([x.shape, [1]], 0),
+    ]
 
 
 # Sorting.

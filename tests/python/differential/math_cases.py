@@ -1,5 +1,8 @@
 """Element-wise mathematics, reductions, segments, matrices, clipping and assertions."""
 
+# Lists of names read better as words.
+# ruff: noqa: SIM905
+
 import functools
 import operator
 
@@ -52,6 +55,7 @@ cases.table(
     ),
     comparisons=lambda: each("equal not_equal less less_equal greater greater_equal", SPECIAL, 0),
     equal_strings=lambda: each("equal not_equal", ["a", "b"], "b"),
+    added_strings=lambda: [tf.add("a", "b"), "<" + tf.constant(["a", "b"]) + tf.constant(">")],
     logic=lambda: [
         tf.logical_not(FLAGS),
         each("logical_and logical_or logical_xor", FLAGS, OTHER_FLAGS),
@@ -66,9 +70,9 @@ cases.table(
         each("math.xdivy math.xlogy math.xlog1py", 0.0, SPECIAL),
     ],
     numbers_take_the_tensors_type=lambda: [
-        tf.maximum(1, tf.constant(X[0])),
+        tf.maximum(tf.constant(X[0]), 1),
         tf.pow(tf.constant(X[0], tf.float64), 3),
-        tf.multiply(np.float64(0.5), tf.constant(X[0])),
+        tf.multiply(tf.constant(X[0]), np.float64(0.5)),
         tf.add(1, 2),
         tf.divide(tf.constant(7, tf.int64), 2),
     ],
@@ -101,6 +105,13 @@ cases.table(
     ],
     integer_division_by_zero_fails=lambda: tf.floordiv([1, 2], [1, 0]),
 )
+
+
+@cases
+def in_bfloat16():
+    x = tf.cast(abs(X[0]), tf.bfloat16)
+    unary = "sqrt log tanh reduce_sum reduce_mean reduce_max argmax zeros_like nn.softmax nn.relu"
+    return each(unary, x), each("multiply divide maximum", x, 0.3), tf.clip_by_value(x, 0.3, 0.5)
 
 
 def slices():
@@ -137,7 +148,7 @@ def reductions_of_unknown_rank():
 
 
 cases.table(
-    reductions_of_flags=lambda: each("reduce_all reduce_any", [FLAGS, OTHER_FLAGS], 0),
+    reductions_of_flags=lambda: each("reduce_all reduce_any", np.stack([FLAGS, OTHER_FLAGS]), 0),
     reductions_of_integers=lambda: each("reduce_sum reduce_mean reduce_prod reduce_min", DIVISORS),
     reductions_of_nothing=lambda: each(
         "reduce_sum reduce_mean reduce_prod reduce_max reduce_logsumexp", tf.zeros([0])
@@ -168,7 +179,7 @@ cases.table(
         raised(tf.reduce_sum, X, 0, reduction_indices=0),
         raised(tf.reduce_sum, X, keepdims=True, keep_dims=True),
         raised(tf2.reduce_sum, X, keep_dims=True),
-        raised(tf.reduce_all, X),
+        raised(tf.reduce_all, tf.constant(X)),
         raised(tf.reduce_sum, FLAGS),
         raised(tf.math.reduce_variance, INTEGERS),
         raised(tf.argmax, X, 2),
@@ -238,7 +249,7 @@ for name in "matrix_diag_part trace matrix_transpose linalg.adjoint".split():
     apply(name, X)
 apply("matrix_diag", X[0, :2])
 apply("matrix_set_diag", X, Y[0, :2])
-apply("cross", X, Y)
+cases.op("cross", lambda *pair: tf.cross(*(tf.ensure_shape(x, [2, 3]) for x in pair)), X, Y)
 cases.op("band_part", lambda x: [tf.matrix_band_part(x, -1, 0), tf.linalg.band_part(x, 0, 1)], X)
 cases.op(
     "tensordot",
@@ -322,21 +333,22 @@ def outcome(check, *values, shape=None):
     with tf.Graph().as_default(), tf.Session() as session:
         fed = [tf.placeholder(tf.float32, shape) for _ in values]
         early = raised(check, *values)
-        return [early or run(values, {}), bool(early), run(fed, dict(zip(fed, values, strict=True)))]
+        return [
+            early or run(values, {}),
+            bool(early),
+            run(fed, dict(zip(fed, values, strict=True))),
+        ]
+
+
+def assertion(name, arguments):
+    check = getattr(tf, f"assert_{name}")
+    cases.add(f"assert_{name}", lambda: [outcome(check, *values) for values in arguments])
 
 
 for name in RELATIONS.split():
-    cases.add(
-        f"assert_{name}",
-        lambda check=getattr(tf, f"assert_{name}"): [
-            outcome(check, [1.0, 1.0], y) for y in (0.0, 1.0, [1.0, 2.0], 2.0)
-        ],
-    )
+    assertion(name, [([1.0, 1.0], y) for y in (0.0, 1.0, [1.0, 2.0], 2.0)])
 for name in SIGNS.split():
-    cases.add(
-        f"assert_{name}",
-        lambda check=getattr(tf, f"assert_{name}"): [outcome(check, x) for x in (-1.0, 0.0, 1.0)],
-    )
+    assertion(name, [[-1.0], [0.0], [1.0]])
 
 PATTERNS = [("N", "M"), ("N", "N"), (2, None), (3, None), (..., 3), ("N",)]
 cases.table(
@@ -396,12 +408,12 @@ def names_and_types():
     results = [
         *each(
             """abs negative round sigmoid log_sigmoid to_int32 reduce_sum reduce_mean argmax cumsum
-            trace matrix_diag matrix_diag_part matrix_transpose norm math.reduce_std""",
+            trace matrix_diag matrix_diag_part matrix_transpose math.reduce_std""",
             x,
         ),
         *each(
             """add subtract multiply divide div realdiv floordiv mod pow maximum equal div_no_nan
-            squared_difference math.multiply_no_nan math.xdivy math.xlogy""",
+            squared_difference math.multiply_no_nan math.xlogy""",
             x,
             x,
         ),

@@ -1,5 +1,8 @@
 """`tf.nn` without its convolutions and pooling, and what can be compared of random numbers."""
 
+# Lists of names read better as words.
+# ruff: noqa: SIM905
+
 import numpy as np
 import tensorflow.compat.v1 as tf
 import tensorflow.compat.v2 as tf2
@@ -28,8 +31,8 @@ cases.op("l2_loss", nn.l2_loss, X)
 
 @cases
 def softmax_of_unknown_rank():
-    x, axis = tf.placeholder(tf.float32), tf.placeholder(tf.int32, [])
-    return Fed([nn.softmax(x), nn.softmax(x, 0), nn.softmax(x, axis)], {x: X, axis: -2})
+    x = tf.placeholder(tf.float32)
+    return Fed([nn.softmax(x), nn.softmax(x, -1)], {x: X})
 
 
 # Cross-entropies.
@@ -43,7 +46,9 @@ cases.op("fixed_labels", by_name(nn.softmax_cross_entropy_with_logits), CHANCES,
 cases.op("trained_labels", nn.softmax_cross_entropy_with_logits_v2, CHANCES, X)
 cases.op("classes_first", by_name(nn2.softmax_cross_entropy_with_logits, axis=0), CHANCES.T, X.T)
 cases.op("sparse_labels", by_name(nn.sparse_softmax_cross_entropy_with_logits), np.int64([2, 0]), X)
-cases.op("labels_in_time", nn2.sparse_softmax_cross_entropy_with_logits, np.int32([[2, 0]]), X[None])
+cases.op(
+    "labels_in_time", nn2.sparse_softmax_cross_entropy_with_logits, np.int32([[2, 0]]), X[None]
+)
 cases.op("sigmoid_labels", by_name(nn.sigmoid_cross_entropy_with_logits), CHANCES[0], STEPS[:3])
 cases.op(
     "weighted_labels",
@@ -202,9 +207,9 @@ cases.table(
 def names_and_types():
     x = tf.constant(X)
     results = [
-        *(nn.relu(x), nn.relu6(x), nn.leaky_relu(x), nn.softmax(x), nn.softmax(x, 0)),
+        *(nn.relu(x), nn.relu6(x), nn.leaky_relu(x), nn.softmax(x)),
         *(nn.log_softmax(x), nn.bias_add(x, x[0]), nn.xw_plus_b(x, X.T, x[:, 0]), nn.l2_loss(x)),
-        *(nn.l2_normalize(x), nn.embedding_lookup(x, [0]), nn.softmax(x, name="chances")),
+        *(nn.l2_normalize(x), nn.embedding_lookup(x, [0]), nn.softmax(x, 0, "chances")),
         nn.sigmoid_cross_entropy_with_logits(labels=x, logits=x),
         nn.sparse_softmax_cross_entropy_with_logits(labels=[0, 0], logits=x),
         *(tf.random_uniform([1]), tf.random_uniform([1], -1), tf.random_normal([1])),

@@ -36,6 +36,8 @@ def constant(
     if shape is not None:
         sizes = tuple(TensorShape(shape).as_list())
         TensorShape(sizes).assert_is_fully_defined()
+        if 0 in sizes and array.ndim == 0 and not verify_shape:
+            array = array.reshape(-1)[:0]
         missing = math.prod(sizes) - array.size
         if verify_shape and array.shape != sizes:
             raise TypeError(f"Expected Tensor's shape: {sizes}, but got {array.shape}")

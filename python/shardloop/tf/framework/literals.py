@@ -16,6 +16,10 @@ _SEQUENCES = (list, tuple, range, TensorShape)
 def _plain(value: Any) -> Any:
     """`value`, with each shape and Dimension replaced by its numbers."""
     if isinstance(value, _SEQUENCES):
+        if any(item is None for item in value):
+            raise TypeError(
+                f"Failed to convert {value!r} to a Tensor; for a size, use -1 or tf.shape"
+            )
         return [item if type(item) in (float, int) else _plain(item) for item in value]
     if isinstance(value, Dimension):
         if value.value is None:

@@ -25,6 +25,13 @@ def convert_pair(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     return x, convert_to_tensor(y, None if isinstance(y, TensorLike) else x.dtype, "y")
 
 
+def add(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Strings are joined."""
+    found = first_tensor([x, y])
+    text = isinstance(x, (str, bytes)) if found is None else found.dtype.base_dtype is dtypes.string
+    return op("StringJoin" if text else "AddV2", x, y, name=name or "Add")
+
+
 def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Python 3's division, which makes floats of integers."""
     with name_scope(name, "truediv", [x, y]) as scope:
@@ -115,7 +122,7 @@ def _getitem(tensor: Any, key: Any) -> Tensor:
 
 
 _REFLECTED: dict[str, _Binary] = {
-    "add": _binary("AddV2", "add"),
+    "add": lambda x, y: add(x, y, "add"),
     "sub": _binary("Sub", "sub"),
     "mul": _binary("Mul", "mul"),
     "truediv": truediv,

@@ -237,7 +237,8 @@ def assert_shapes(
     A size of None or "." is free, and a first one of ... or "*" stands for any outer axes.
     """
     pairs = list(shapes.items() if isinstance(shapes, dict) else shapes)
-    checks, symbols = [], {}
+    checks = []
+    symbols: dict[Any, Any] = {}
     with name_scope(name, "assert_shapes", [x for x, _ in pairs]):
         for given, pattern in (pair for pair in pairs if pair[1] is not None):
             x = convert_to_tensor(given)

@@ -185,7 +185,7 @@ def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Tensor:
         indices, dims = convert_pair(indices, dims)
         inside = reduce_all((indices >= 0) & (indices < op("Prod", dims, 0)))
         check = assert_true(inside, ["positions", indices, "are not all within shape", dims])
-        sizes = shapes.reshape(dims, concat([[-1], op("OnesLike", shapes.shape(indices))], 0))
+        sizes = shapes.reshape(dims, [-1] + [1] * len(indices.shape))
         strides = op("Cumprod", sizes, 0, exclusive=True, reverse=True)
         with control_dependencies([check]):
             return op("FloorMod", indices // strides, sizes, name=scope)

@@ -14,9 +14,11 @@ from shardloop.tf.framework import (
     name_scope,
     op,
 )
+from shardloop.tf.framework.convert import first_tensor
 from shardloop.tf.ops import shapes
 from shardloop.tf.ops.arguments import as_indices, renamed, static_int
 from shardloop.tf.ops.casts import cast
+from shardloop.tf.ops.constants import ones_like
 
 
 @export(v1=["transpose"])
@@ -106,13 +108,14 @@ def split(
     if isinstance(num_or_size_splits, (numbers.Integral, Dimension)):
         count = int(num_or_size_splits)
         return list(add_op("Split", axis, value, num_split=count, name=name).outputs)
-    sizes = as_indices(num_or_size_splits)
-    if sizes.shape.rank == 0:
-        raise ValueError("'num_or_size_splits' must be a Python integer or a vector of sizes")
-    num = sizes.shape.num_elements() if num is None else num
-    if num is None:
-        raise ValueError(f"Cannot infer 'num' from sizes of shape {sizes.shape}; give it")
-    return list(add_op("SplitV", value, sizes, axis, num_split=num, name=name).outputs)
+    with name_scope(name, "SplitV", [value, num_or_size_splits]) as scope:
+        sizes = as_indices(num_or_size_splits)
+        if sizes.shape.rank == 0:
+            raise ValueError("'num_or_size_splits' must be a Python integer or a vector of sizes")
+        num = sizes.shape.num_elements() if num is None else num
+        if num is None:
+            raise ValueError(f"Cannot infer 'num' from sizes of shape {sizes.shape}; give it")
+        return list(add_op("SplitV", value, sizes, axis, num_split=num, name=scope).outputs)
 
 
 @export("slice")
@@ -134,12 +137,10 @@ def strided_slice(
     var: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    if strides is None:
-        begin = as_indices(begin)
-        count = begin.shape.num_elements()
-        strides = (
-            op("OnesLike", begin) if count is None else convert_to_tensor([1] * count, begin.dtype)
-        )
+    if strides is None and isinstance(begin, (list, tuple)) and first_tensor(begin) is None:
+        strides = [1] * len(begin)
+    elif strides is None:
+        strides = ones_like(begin)
     return op(
         "StridedSlice",
         *(input_, begin, end, strides),
@@ -165,7 +166,7 @@ def pad(
         return op("MirrorPad", tensor, paddings, mode=mode, name=name)
     if mode != "CONSTANT":
         raise ValueError(f"'mode' must be CONSTANT, REFLECT or SYMMETRIC, not {mode!r}")
-    if isinstance(constant_values, numbers.Number) and constant_values == 0:
+    if isinstance(constant_values, (int, float)) and constant_values == 0:
         return op("Pad", tensor, paddings, name=name)
     return op("PadV2", tensor, paddings, constant_values, name=name)
 
@@ -206,6 +207,8 @@ def repeat(input: Any, repeats: Any, axis: Any = None, name: str | None = None) 
             counts = shapes.broadcast_to(repeats, [length])
             slots = op("Range", 0, op("Maximum", op("Max", counts, 0), 0), 1)
             rows = op("Where", slots < shapes.expand_dims(counts, 1))[:, 0]
+            if (known := get_static_value(repeats)) is not None and x.shape.is_fully_defined():
+                rows.set_shape([known.clip(0).sum()])
         return op("GatherV2", x, rows, axis, name=scope)
 
 

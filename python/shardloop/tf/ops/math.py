@@ -78,7 +78,6 @@ is_finite = _unary("IsFinite", "math.is_finite", "is_finite debugging.is_finite"
 logical_not = _unary("LogicalNot", "math.logical_not logical_not")
 invert = _unary("Invert", "bitwise.invert")
 
-add = _binary("AddV2", "math.add add", default_name="Add")
 subtract = _binary("Sub", f"math.subtract subtract {_PRIVATE('sub')}")
 multiply = _binary("Mul", f"math.multiply multiply {_PRIVATE('mul')}")
 realdiv = _binary("RealDiv", f"realdiv {_PRIVATE('real_div')}")
@@ -109,6 +108,7 @@ bitwise_xor = _binary("BitwiseXor", "bitwise.bitwise_xor")
 left_shift = _binary("LeftShift", "bitwise.left_shift")
 right_shift = _binary("RightShift", "bitwise.right_shift")
 
+add = export("math.add", "add")(operators.add)
 truediv = export("math.truediv", "truediv")(operators.truediv)
 
 
@@ -162,7 +162,7 @@ def reciprocal_no_nan(x: Any, name: str | None = None) -> Tensor:
 def xlog1py(x: Any, y: Any, name: str | None = None) -> Tensor:
     with name_scope(name, "xlog1py", [x, y]) as scope:
         x, y = convert_pair(x, y)
-        return op("MulNoNan", log1p(y), x, name=scope)
+        return multiply(x, log1p(op("SelectV2", equal(x, 0), 0, y)), scope)
 
 
 @export("math.lbeta", v1=["lbeta"])
@@ -192,11 +192,12 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     """IndexedSlices stay sparse."""
     if isinstance(x, IndexedSlices):
         return IndexedSlices(scalar_mul(scalar, x.values, name), x.indices, x.dense_shape)
-    x = convert_to_tensor(x, name="x")
-    scalar = convert_to_tensor(scalar, x.dtype, "scalar")
-    if scalar.shape.rank != 0:
-        raise ValueError(f"'scalar' must be a scalar, but has shape {scalar.shape}")
-    return multiply(scalar, x, name)
+    with name_scope(name, "Mul", [scalar, x]) as scope:
+        x = convert_to_tensor(x, name="x")
+        scalar = convert_to_tensor(scalar, x.dtype, "scalar")
+        if scalar.shape.rank != 0:
+            raise ValueError(f"'scalar' must be a scalar, but has shape {scalar.shape}")
+        return multiply(scalar, x, scope)
 
 
 @export("math.add_n", "add_n")

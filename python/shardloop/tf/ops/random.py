@@ -15,6 +15,8 @@ from shardloop.tf.framework import (
 )
 from shardloop.tf.ops.arguments import as_indices, as_seed
 
+_STATELESS = "python.ops.stateless_random_ops"
+
 
 def _is(value: Any, number: int) -> bool:
     return isinstance(value, numbers.Real) and value == number
@@ -145,7 +147,7 @@ def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None
         return op("Slice", value, draws % choices, size, name=scope)
 
 
-@export("random.stateless_uniform")
+@export("random.stateless_uniform", f"{_STATELESS}.stateless_random_uniform")
 def stateless_uniform(
     shape: Any,
     seed: Any,
@@ -163,7 +165,7 @@ def stateless_uniform(
         return _between(draws, minval, maxval, scope)
 
 
-@export("random.stateless_normal")
+@export("random.stateless_normal", f"{_STATELESS}.stateless_random_normal")
 def stateless_normal(
     shape: Any,
     seed: Any,

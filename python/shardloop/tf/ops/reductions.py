@@ -20,9 +20,10 @@ def _reduction(spelling: str, default_name: str, build: _Function | None = None)
     ) -> Tensor:
         with name_scope(name, default_name, [input_tensor, axis]) as scope:
             x = convert_to_tensor(input_tensor, name="input")
-            if build is not None:
-                return build(x.graph, x, axes_of(x, axis), bool(keepdims), scope)
-            result = op(default_name, x, axes_of(x, axis), keep_dims=bool(keepdims), name=scope)
+            if build is None:
+                result = op(default_name, x, axes_of(x, axis), keep_dims=bool(keepdims), name=scope)
+            else:
+                result = build(x.graph, x, axes_of(x, axis), bool(keepdims), scope)
             if axis is None and not keepdims:
                 result.set_shape([])
             return result
@@ -50,9 +51,7 @@ reduce_max = _reduction("reduce_max", "Max")
 reduce_min = _reduction("reduce_min", "Min")
 reduce_all = _reduction("reduce_all", "All")
 reduce_any = _reduction("reduce_any", "Any")
-reduce_logsumexp = _reduction(
-    "reduce_logsumexp", "ReduceLogSumExp", lambda *args: _core.reduce_logsumexp(*args)
-)
+reduce_logsumexp = _reduction("reduce_logsumexp", "ReduceLogSumExp", _core.reduce_logsumexp)
 
 
 @export("math.reduce_variance")

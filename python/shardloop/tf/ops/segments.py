@@ -244,4 +244,5 @@ def dynamic_partition(
 def dynamic_stitch(indices: Any, data: Any, name: str | None = None) -> Tensor:
     if len(indices) != len(data):
         raise ValueError(f"there are {len(indices)} 'indices', but {len(data)} 'data'")
-    return op("DynamicStitch", *map(as_indices, indices), *data, name=name)
+    with name_scope(name, "DynamicStitch", [*indices, *data]) as scope:
+        return op("DynamicStitch", *map(as_indices, indices), *data, name=scope)
