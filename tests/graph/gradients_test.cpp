@@ -74,7 +74,7 @@ TEST(GradientsTest, AreNoneWithoutAFloatingPath) {
   const Graph graph;
   const Value x = constant(graph, floats({1, 2}));
   const Value other = constant(graph, 1.0);
-  const Branch unrelated = [&] { return other; };
+  const Branch unrelated = [&] { return identity(other); };
   const Branch stopped = [&] { return reduce_sum(stop_gradient(x)); };
   for (const Value& y :
        {other, stop_gradient(x), cast(cast(x, DType::kInt32), DType::kFloat32), zeros_like(x),

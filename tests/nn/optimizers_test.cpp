@@ -20,7 +20,7 @@ struct Rule {
 };
 
 template <class Kind, class... Args>
-auto maker(Args... args) {
+auto maker(const Args&... args) {
   return [=] { return std::make_unique<Kind>(0.1, args...); };
 }
 
