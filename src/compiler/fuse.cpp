@@ -180,9 +180,9 @@ class Fuser {
   std::unordered_map<ValueId, int> moved_;  // Where each member's result is now computed.
 };
 
-void fuse(ir::Program& program, ir::Block& block) {
+void fuse_block(ir::Program& program, ir::Block& block) {
   for (Instr* instr : block.instrs) {
-    for (ir::Block& inner : instr->blocks) fuse(program, inner);
+    for (ir::Block& inner : instr->blocks) fuse_block(program, inner);
   }
   Fuser(program, block).run();
 }
@@ -190,7 +190,7 @@ void fuse(ir::Program& program, ir::Block& block) {
 }  // namespace
 
 void fuse(ir::Program& program) {
-  fuse(program, program.main);
+  fuse_block(program, program.main);
   prune(program);
 }
 

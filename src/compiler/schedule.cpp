@@ -34,9 +34,9 @@ std::vector<std::vector<int>> find_predecessors(const ir::Program& program,
   return predecessors;
 }
 
-void schedule(const ir::Program& program, ir::Block& block) {
+void schedule_block(const ir::Program& program, ir::Block& block) {
   for (Instr* instr : block.instrs) {
-    for (ir::Block& inner : instr->blocks) schedule(program, inner);
+    for (ir::Block& inner : instr->blocks) schedule_block(program, inner);
   }
   const std::vector<Instr*> instrs = block.instrs;
   if (std::ranges::none_of(instrs, &Instr::is_per_replica)) return;
@@ -64,6 +64,6 @@ void schedule(const ir::Program& program, ir::Block& block) {
 
 }  // namespace
 
-void schedule(ir::Program& program) { schedule(program, program.main); }
+void schedule(ir::Program& program) { schedule_block(program, program.main); }
 
 }  // namespace shardloop::compiler

@@ -177,7 +177,7 @@ void define_divisions(OpTable& table) {
       [](V g, V x, V y, V) { return g * call("Xdivy", {x, y}); });
 }
 
-void define_special_functions(OpTable& table) {
+void define_special_pairs(OpTable& table) {
   using V = const Value&;
   using enum ir::Function;
   define(
@@ -246,7 +246,7 @@ void define_choices(OpTable& table) {
 
 void define_binary_ops(OpTable& table) {
   define_divisions(table);
-  define_special_functions(table);
+  define_special_pairs(table);
   define_choices(table);
   using V = const Value&;
   const Partial same = [](V g, V, V, V) { return g; };

@@ -17,7 +17,7 @@ MatMulOptions turns(const Attrs& attrs) {
 
 Shape batch_of(const Shape& shape) { return Dims(shape.dims().begin(), shape.dims().end() - 2); }
 
-ValueInfos infer_product(const OpUse& op) {
+ValueInfos infer_matmul(const OpUse& op) {
   const bool batched = op.def().name != "MatMul";
   for (const int i : {0, 1}) op.expect_rank(i, 2, batched ? Shape::kMaxRank : 2);
   const Shape a = op.shape(0).has_rank() ? op.shape(0) : shape_of_rank(2);
@@ -34,7 +34,7 @@ ValueInfos infer_product(const OpUse& op) {
   return {{op.dtype(0), concatenate(batch, {a[ta ? -1 : -2], b[tb ? -2 : -1]})}};
 }
 
-Vals lower_product(const Lowering& op) {
+Vals lower_matmul(const Lowering& op) {
   const auto [ta, tb] = turns(op.attrs());
   const Shape batch = batch_of(op.output_shape());
   const auto stacked = [&](Val x) {
@@ -61,7 +61,7 @@ Vals lower_product(const Lowering& op) {
   return {ir::reshape(ir::matmul(a, b, ta, tb), op.output_shape())};
 }
 
-Gradients product_gradient(const GradientContext& c) {
+Gradients matmul_gradient(const GradientContext& c) {
   const bool ta = turns(c.node().attrs).transpose_a;
   const bool tb = turns(c.node().attrs).transpose_b;
   const Value a = c.input(0);
@@ -106,9 +106,9 @@ void define_matrix_ops(OpTable& table) {
         .inputs = {{batched ? "x" : "a", kSigned}, {batched ? "y" : "b", kSigned}},
         .attrs = {{batched ? "adj_x" : "transpose_a", false},
                   {batched ? "adj_y" : "transpose_b", false}},
-        .infer = infer_product,
-        .gradient = product_gradient,
-        .lower = lower_product,
+        .infer = infer_matmul,
+        .gradient = matmul_gradient,
+        .lower = lower_matmul,
     });
   }
 }

@@ -46,7 +46,7 @@ Val scatter_at_coordinates(Prim combine, Val x, Val indices, Val updates) {
   return ir::reshape(ir::scatter(combine, table, rows, updates), x.shape());
 }
 
-Gradients gather_gradient(const GradientContext& c) {
+Gradients gather_nd_gradient(const GradientContext& c) {
   const Value indices = c.input(1);
   if (indices.shape().has_rank() && indices.shape().rank() == 2 && indices.shape()[1] == 1) {
     return {sparse_gradient(c.grad(), squeeze(indices, {1}), c.input(0))};
@@ -126,7 +126,7 @@ void define_scatter_ops(OpTable& table) {
         op.expect_rank(0, 1, Shape::kMaxRank);
         return {{op.dtype(0), picked_shape(op, op.shape(0), 1)}};
       },
-      .gradient = gather_gradient,
+      .gradient = gather_nd_gradient,
       .lower = [](const Lowering& op) -> Vals {
         const auto [matrix, rows] = as_rows(op[0], op[1]);
         return {ir::reshape(ir::gather(matrix, rows, 0), op.output_shape())};

@@ -48,20 +48,20 @@ Value segment_totals(const GradientContext& c, const Value& data) {
   return per_row(c, combined(c, "UnsortedSegmentSum", data));
 }
 
-Gradients sum_gradient(const GradientContext& c) { return {per_row(c, c.grad())}; }
+Gradients segment_sum_rule(const GradientContext& c) { return {per_row(c, c.grad())}; }
 
-Gradients mean_gradient(const GradientContext& c) {
+Gradients segment_mean_rule(const GradientContext& c) {
   return {per_row(c, c.grad()) / segment_totals(c, ones_like(c.input(0)))};
 }
 
 // Ties share the gradient equally.
-Gradients extreme_gradient(const GradientContext& c) {
+Gradients segment_extreme_rule(const GradientContext& c) {
   const Value chosen = cast(equal(c.input(0), per_row(c, c.output())), c.output().dtype());
   return {chosen * per_row(c, c.grad()) / maximum(segment_totals(c, chosen), 1)};
 }
 
 // An element's share is the product of the others, which is zero if another is.
-Gradients product_gradient(const GradientContext& c) {
+Gradients segment_product_rule(const GradientContext& c) {
   const Value zero = cast(equal(c.input(0), 0), c.output().dtype());
   const Value factors = c.input(0) + zero;
   const Value shares = per_row(c, c.grad() * combined(c, "UnsortedSegmentProd", factors)) / factors;
@@ -178,15 +178,15 @@ Vals lower_bincount(const Lowering& op) {
 
 void define_segment_ops(OpTable& table) {
   using V = const Value&;
-  define_unsorted(table, "UnsortedSegmentSum", Prim::kAdd, sum_gradient);
-  define_unsorted(table, "UnsortedSegmentProd", Prim::kMul, product_gradient);
-  define_unsorted(table, "UnsortedSegmentMax", Prim::kMax, extreme_gradient);
-  define_unsorted(table, "UnsortedSegmentMin", Prim::kMin, extreme_gradient);
-  define_sorted(table, "SegmentSum", Prim::kAdd, sum_gradient);
-  define_sorted(table, "SegmentMean", Prim::kDiv, mean_gradient);
-  define_sorted(table, "SegmentProd", Prim::kMul, product_gradient);
-  define_sorted(table, "SegmentMax", Prim::kMax, extreme_gradient);
-  define_sorted(table, "SegmentMin", Prim::kMin, extreme_gradient);
+  define_unsorted(table, "UnsortedSegmentSum", Prim::kAdd, segment_sum_rule);
+  define_unsorted(table, "UnsortedSegmentProd", Prim::kMul, segment_product_rule);
+  define_unsorted(table, "UnsortedSegmentMax", Prim::kMax, segment_extreme_rule);
+  define_unsorted(table, "UnsortedSegmentMin", Prim::kMin, segment_extreme_rule);
+  define_sorted(table, "SegmentSum", Prim::kAdd, segment_sum_rule);
+  define_sorted(table, "SegmentMean", Prim::kDiv, segment_mean_rule);
+  define_sorted(table, "SegmentProd", Prim::kMul, segment_product_rule);
+  define_sorted(table, "SegmentMax", Prim::kMax, segment_extreme_rule);
+  define_sorted(table, "SegmentMin", Prim::kMin, segment_extreme_rule);
   define_sparse(table, "SparseSegmentSum", segment_sum);
   define_sparse(table, "SparseSegmentMean",
                 [](V rows, V ids) { return call("SegmentMean", {rows, ids}); });

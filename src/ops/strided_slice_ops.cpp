@@ -119,7 +119,7 @@ Shape counts_of(const Selection& selection) {
   return counts;
 }
 
-ValueInfos infer_slice(const OpUse& op) {
+ValueInfos infer_strided_slice(const OpUse& op) {
   const Selection selection = Subscripts(op).select_from(op.shape(0));
   ValueInfo info{op.dtype(0), selection.shape};
   const auto& all = op.info(0).ints;
@@ -216,7 +216,7 @@ void define_strided_slice_ops(OpTable& table) {
       .name = "StridedSlice",
       .inputs = {{"input"}, begin, end, strides},
       .attrs = masks,
-      .infer = infer_slice,
+      .infer = infer_strided_slice,
       .gradient = [](const GradientContext& c) -> Gradients {
         return {repeat_op(c, {shape_of(c.input(0)), c.input(1), c.input(2), c.input(3), c.grad()},
                           "StridedSliceGrad")};

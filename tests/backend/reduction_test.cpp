@@ -51,8 +51,8 @@ Tensor expected_reduction(Prim combine, const Tensor& x) {
 
 template <class T>
 class TypedReductionTest : public KernelTest {};
-using Types = testing::Types<float, double, std::int32_t, std::int64_t, std::uint8_t, bool>;
-TYPED_TEST_SUITE(TypedReductionTest, Types, );
+using ReducedTypes = testing::Types<float, double, std::int32_t, std::int64_t, std::uint8_t, bool>;
+TYPED_TEST_SUITE(TypedReductionTest, ReducedTypes, );
 
 TYPED_TEST(TypedReductionTest, MatchesScalarCode) {
   using T = TypeParam;

@@ -162,7 +162,7 @@ TEST_F(Passes, ALoopFillsAnArrayInPlace) {
   };
   const Value filled = repeat(graph, 3, body, {0, blank}).values[1];
   EXPECT_EQ(after("plan_memory", filled, "call["), 0);
-  EXPECT_EQ(after("plan_memory", filled, "copy(%"), 0) << explain(filled).text;
+  EXPECT_EQ(after("plan_memory", filled, "float32[3,5] @arena"), 0) << explain(filled).text;
   EXPECT_THAT(session.eval(reduce_sum(filled, 1), feeds).to_vector<float>(),
               testing::ElementsAre(0, 5, 10));
 }

@@ -22,7 +22,7 @@ bool is_active(const Run& run, int replica) {
   return run.active == nullptr || (*run.active)[replica];
 }
 
-std::int64_t total_work(const Steps& steps) {
+std::int64_t work_of(const Steps& steps) {
   std::int64_t work = 0;
   for (const auto& step : steps) work += std::min(step->work(), kWorkPerPoll);
   return work;
@@ -56,7 +56,7 @@ class Phase final : public Step {
   Phase(Steps steps, int replicas, bool on_caller)
       : steps_(std::move(steps)),
         replicas_(replicas),
-        work_(total_work(steps_) * replicas),
+        work_(work_of(steps_) * replicas),
         as_tasks_(!on_caller && work_ >= kMinParallelWork) {}
 
   void run(const Lane& lane) const override {
