@@ -12,6 +12,13 @@ endif()
 # The hot loops are vectorised by hand, so -O3 would only lengthen the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# Most of a source's time goes on the standard headers, so a folder's sources are compiled, and
+# linted, in batches. Names that are private to a file must therefore be unique in its folder.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+endif()
+
 find_program(SHARDLOOP_CCACHE ccache)
 if(SHARDLOOP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${SHARDLOOP_CCACHE})

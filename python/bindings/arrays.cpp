@@ -83,11 +83,11 @@ nb::object owning_array(Tensor tensor) {
   return array;
 }
 
-void define(nb::module_& /*module*/) {
+void bind_arrays(nb::module_& /*module*/) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
-const Area kArea(define);
+const Area kArraysArea(bind_arrays);
 
 }  // namespace
 

@@ -18,7 +18,7 @@ std::vector<Tensor> run_callback(const std::string& token, const std::vector<DTy
   return results;
 }
 
-const Area kArea([](nb::module_&) { ops::set_callback_runner(run_callback); });
+const Area kCallbacksArea([](nb::module_&) { ops::set_callback_runner(run_callback); });
 
 }  // namespace
 }  // namespace shardloop::python

@@ -107,14 +107,14 @@ void define_clipping(nb::module_& module) {
               });
 }
 
-void define(nb::module_& module) {
+void bind_compositions(nb::module_& module) {
   define_arrays(module);
   define_nn(module);
   define_random(module);
   define_clipping(module);
 }
 
-const Area kArea(define);
+const Area kCompositionsArea(bind_compositions);
 
 }  // namespace
 }  // namespace shardloop::python

@@ -24,7 +24,7 @@ std::vector<Gradient> differentiate(const Graph& /*graph*/, const std::vector<Va
   return gradients(ys, xs, options, name);
 }
 
-void define(nb::module_& module) {
+void bind_control_flow(nb::module_& module) {
   def_builder(
       module, "cond",
       [](const Graph&, const Value& predicate, const Branch& if_true, const Branch& if_false,
@@ -35,7 +35,7 @@ void define(nb::module_& module) {
               [](const Graph&, const Gradient& gradient) { return gradient.dense(); });
 }
 
-const Area kArea(define);
+const Area kControlFlowArea(bind_control_flow);
 
 }  // namespace
 }  // namespace shardloop::python

@@ -16,7 +16,7 @@ T unwrap(nb::handle object, const char* expected) {
   return nb::inst_ptr<Handle<T>>(handle)->value;
 }
 
-void define(nb::module_& module) {
+void bind_conversions(nb::module_& module) {
   nb::class_<Handle<Graph>>(module, "GraphHandle")
       .def(nb::init<>())
       .def_prop_ro("key", [](const Handle<Graph>& handle) {
@@ -33,7 +33,7 @@ void define(nb::module_& module) {
       .def("__exit__", [](Scope& scope, const nb::args&) { scope.guard.reset(); });
 }
 
-const Area kArea(define);
+const Area kConversionsArea(bind_conversions);
 
 }  // namespace
 

@@ -21,9 +21,9 @@ nb::tuple read_mnist_arrays(const std::filesystem::path& folder) {
   return nb::make_tuple(arrays(data.train), arrays(data.test));
 }
 
-void define(nb::module_& module) { module.def("read_mnist", read_mnist_arrays); }
+void bind_files(nb::module_& module) { module.def("read_mnist", read_mnist_arrays); }
 
-const Area kArea(define);
+const Area kFilesArea(bind_files);
 
 }  // namespace
 }  // namespace shardloop::python

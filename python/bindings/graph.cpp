@@ -190,13 +190,13 @@ void define_scopes(nb::module_& module) {
   });
 }
 
-void define(nb::module_& module) {
+void bind_graph(nb::module_& module) {
   define_ops(module);
   define_graphs(module);
   define_scopes(module);
 }
 
-const Area kArea(define);
+const Area kGraphArea(bind_graph);
 
 }  // namespace
 }  // namespace shardloop::python

@@ -74,7 +74,7 @@ void disarm() {
   watch->source = {};
 }
 
-void define(nb::module_& /*module*/) {
+void bind_interrupt(nb::module_& /*module*/) {
   // The `signal` module wraps these in enumerations, which takes microseconds.
   const nb::module_ signal = nb::module_::import_("_signal");
   get_handler = nb::getattr(signal, "getsignal").release().ptr();
@@ -87,7 +87,7 @@ void define(nb::module_& /*module*/) {
   });
 }
 
-const Area kArea(define);
+const Area kInterruptArea(bind_interrupt);
 
 }  // namespace
 

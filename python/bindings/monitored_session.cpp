@@ -178,7 +178,7 @@ void define_stop_hook(nb::module_& module) {
       });
 }
 
-void define(nb::module_& module) {
+void bind_monitored_session(nb::module_& module) {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
@@ -197,7 +197,7 @@ void define(nb::module_& module) {
   define_stop_hook(module);
 }
 
-const Area kArea(define);
+const Area kMonitoredSessionArea(bind_monitored_session);
 
 }  // namespace
 }  // namespace shardloop::python

@@ -89,13 +89,13 @@ Value penalty(const Graph& /*graph*/, const Value& weights, const std::optional<
   return losses::penalty(weights, l1 ? Operand(*l1) : 0, l2 ? Operand(*l2) : 0, name);
 }
 
-void define(nb::module_& module) {
+void bind_objectives(nb::module_& module) {
   def_builder(module, "loss", loss);
   def_builder(module, "metric", metric);
   def_builder(module, "penalty", penalty);
 }
 
-const Area kArea(define);
+const Area kObjectivesArea(bind_objectives);
 
 }  // namespace
 }  // namespace shardloop::python

@@ -101,7 +101,7 @@ void define_slots(nb::module_& module) {
               });
 }
 
-void define(nb::module_& module) {
+void bind_optimizers(nb::module_& module) {
   define_slots(module);
   nb::class_<Rule>(module, "Rule")
       .def(nb::init<std::string_view, const Values&, double, const std::string&>());
@@ -135,7 +135,7 @@ void define(nb::module_& module) {
               });
 }
 
-const Area kArea(define);
+const Area kOptimizersArea(bind_optimizers);
 
 }  // namespace
 }  // namespace shardloop::python

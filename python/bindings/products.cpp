@@ -6,7 +6,7 @@
 namespace shardloop::python {
 namespace {
 
-void define(nb::module_& module) {
+void bind_products(nb::module_& module) {
   def_builder(module, "matmul",
               [](const Graph&, const Value& a, const Value& b, bool transpose_a, bool transpose_b,
                  const Name& name) { return matmul(a, b, {transpose_a, transpose_b}, name); });
@@ -16,7 +16,7 @@ void define(nb::module_& module) {
          const Name& name) { return einsum(equation, {inputs.begin(), inputs.end()}, name); });
 }
 
-const Area kArea(define);
+const Area kProductsArea(bind_products);
 
 }  // namespace
 }  // namespace shardloop::python

@@ -21,9 +21,9 @@ InfeedQueue make_infeed(const Graph& graph, const std::vector<DType>& dtypes,
 }
 
 // With a count it repeats; otherwise it loops while `condition` holds.
-Results loop(const Graph& graph, const std::optional<Value>& count, const nb::object& condition,
-             const Computation& body, const Values& inputs, const nb::object& queue,
-             const Name& name) {
+Results device_loop(const Graph& graph, const std::optional<Value>& count,
+                    const nb::object& condition, const Computation& body, const Values& inputs,
+                    const nb::object& queue, const Name& name) {
   const std::vector<Operand> carried(inputs.begin(), inputs.end());
   if (count) {
     return queue.is_none() ? repeat(graph, *count, body, carried, name)
@@ -63,7 +63,7 @@ void define_topology(nb::module_& module) {
               });
 }
 
-void define(nb::module_& module) {
+void bind_replicas(nb::module_& module) {
   def_builder(module, "replicate", replicate);
   def_builder(module, "shard",
               [](const Graph& graph, const Computation& computation, const Values& inputs,
@@ -72,7 +72,7 @@ void define(nb::module_& module) {
                 return shard(graph, computation, inputs,
                              {shards, input_axes, output_axes, from_all}, name);
               });
-  def_builder(module, "device_loop", loop);
+  def_builder(module, "device_loop", device_loop);
   def_builder(module, "cross_replica_sum",
               [](const Graph&, const Value& x, const std::vector<Dims>& groups, const Name& name) {
                 return cross_replica_sum(x, groups, name);
@@ -81,7 +81,7 @@ void define(nb::module_& module) {
   define_topology(module);
 }
 
-const Area kArea(define);
+const Area kReplicasArea(bind_replicas);
 
 }  // namespace
 }  // namespace shardloop::python

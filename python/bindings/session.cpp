@@ -69,7 +69,7 @@ nb::list to_arrays(std::vector<Tensor> tensors) {
 
 namespace {
 
-void define(nb::module_& module) {
+void bind_session(nb::module_& module) {
   const nb::call_guard<WithoutGil> without_gil;
   nb::class_<OwnedSession>(module, "Session")
       .def(nb::init<const Graph&, int, int>())
@@ -82,7 +82,7 @@ void define(nb::module_& module) {
       .def("run", &Call::run);
 }
 
-const Area kArea(define);
+const Area kSessionArea(bind_session);
 
 }  // namespace
 }  // namespace shardloop::python

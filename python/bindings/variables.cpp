@@ -54,7 +54,7 @@ void define_variables(nb::module_& module) {
       });
 }
 
-void define_scopes(nb::module_& module) {
+void define_variable_scopes(nb::module_& module) {
   def_builder(module, "variable_scope",
               [](const Graph& graph, const std::string& name, int reuse, bool unique, bool reenter,
                  bool name_scope) {
@@ -71,14 +71,15 @@ void define_scopes(nb::module_& module) {
 }
 
 template <Initializer (*Make)(double, double, Seed)>
-Value draw(const Graph& graph, const Shape& shape, DType dtype, double a, double b, Seed seed) {
+Value draw_initial(const Graph& graph, const Shape& shape, DType dtype, double a, double b,
+                   Seed seed) {
   return Make(a, b, seed)(graph, shape, dtype);
 }
 
 void define_initializers(nb::module_& module) {
-  def_builder(module, "initial_uniform", draw<random_uniform_initializer>);
-  def_builder(module, "initial_normal", draw<random_normal_initializer>);
-  def_builder(module, "initial_truncated_normal", draw<truncated_normal_initializer>);
+  def_builder(module, "initial_uniform", draw_initial<random_uniform_initializer>);
+  def_builder(module, "initial_normal", draw_initial<random_normal_initializer>);
+  def_builder(module, "initial_truncated_normal", draw_initial<truncated_normal_initializer>);
   def_builder(module, "initial_identity",
               [](const Graph& graph, const Shape& shape, DType dtype, double gain) {
                 return identity_initializer(gain)(graph, shape, dtype);
@@ -96,13 +97,13 @@ void define_initializers(nb::module_& module) {
               });
 }
 
-void define(nb::module_& module) {
+void bind_variables(nb::module_& module) {
   define_variables(module);
-  define_scopes(module);
+  define_variable_scopes(module);
   define_initializers(module);
 }
 
-const Area kArea(define);
+const Area kVariablesArea(bind_variables);
 
 }  // namespace
 }  // namespace shardloop::python

@@ -21,7 +21,7 @@ Arrays unique_with_counts(const Call& c) {
     groups.push_back(static_cast<double>(group));
   }
   const DType index = c.attr<DType>("out_idx");
-  return {numbers_of(values), vector_of(groups).as(index), vector_of(counts).as(index)};
+  return {numbers_of(values), numbers_of(groups).as(index), numbers_of(counts).as(index)};
 }
 
 Arrays unique(const Call& c) {
@@ -38,7 +38,7 @@ Arrays list_diff(const Call& c) {
     values.push_back(c[0].values[i]);
     positions.push_back(i);
   }
-  return {numbers_of(values), vector_of(positions).as(c.attr<DType>("out_idx"))};
+  return {numbers_of(values), numbers_of(positions).as(c.attr<DType>("out_idx"))};
 }
 
 Arrays partition(const Call& c) {
