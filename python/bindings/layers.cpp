@@ -21,7 +21,7 @@ Results normalize_batch(const Graph& /*graph*/, const Value& x, const Value& mea
                     {operand(scale), operand(offset)}, {axes, momentum, epsilon, fused}, name);
 }
 
-void define(nb::module_& module) {
+void bind_layers(nb::module_& module) {
   def_builder(module, "linear",
               [](const Graph&, const Value& x, const Value& kernel, const Weight& bias,
                  const Name& name) { return linear(x, kernel, operand(bias), name); });
@@ -33,7 +33,7 @@ void define(nb::module_& module) {
               });
 }
 
-const Area kArea(define);
+const Area kLayersArea(bind_layers);
 
 }  // namespace
 }  // namespace shardloop::python
