@@ -80,7 +80,7 @@ void step(benchmark::State& state, const Workload& workload) {
   Session session(graph);
   session.run(variables_initializer(graph));
   const Feeds feeds = random_batch(x, labels);
-  const float first = session.eval(loss, feeds).item<float>();
+  const auto first = session.eval(loss, feeds).item<float>();
   const std::chrono::duration<double> setup = std::chrono::steady_clock::now() - start;
   float last = first;
   for ([[maybe_unused]] auto iteration : state) last = session.eval(loss, feeds).item<float>();

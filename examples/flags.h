@@ -6,10 +6,9 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <vector>
 
-inline constexpr std::string_view kUsage =
+inline constexpr const char* kUsage =
     "usage: mnist --data DIR [--epochs N] [--cores N] [--seed N]\n"
     "  --data    a folder with the four IDX files of MNIST or Fashion-MNIST, plain or gzip\n"
     "  --epochs  passes over the training set (10)\n"

@@ -90,7 +90,7 @@ void train(const Flags& flags) {
   for (int epoch = 1; epoch <= flags.epochs; ++epoch) {
     // If either side fails, the other ends with the same error.
     std::future<void> feeder = std::async(std::launch::async, feed_epoch);
-    const float loss = session.eval(epoch_loss).item<float>();
+    const auto loss = session.eval(epoch_loss).item<float>();
     feeder.get();
     std::printf("epoch %d of %d: loss %.4f\n", epoch, flags.epochs, loss);
     std::fflush(stdout);
@@ -103,7 +103,7 @@ void train(const Flags& flags) {
 
 int main(int argc, char** argv) try {
   const Flags flags = parse_flags({argv + 1, argv + argc});
-  if (flags.help) return std::fputs(kUsage.data(), stdout) < 0 ? 1 : 0;
+  if (flags.help) return std::fputs(kUsage, stdout) < 0 ? 1 : 0;
   train(flags);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "mnist: %s\n", error.what());

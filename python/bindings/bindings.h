@@ -82,6 +82,10 @@ T from_python(nb::handle object) {
   return value;
 }
 
+inline std::optional<Operand> operand(const std::optional<Value>& value) {
+  return value ? std::optional<Operand>(*value) : std::nullopt;
+}
+
 /// Attributes the nodes added from now on to the innermost line of Python outside this package.
 void note_python_line(const Graph& graph);
 

@@ -10,10 +10,6 @@ namespace {
 using V = const Value&;
 using Maybe = const std::optional<Value>&;
 
-std::optional<Operand> operand(Maybe value) {
-  return value ? std::optional<Operand>(*value) : std::nullopt;
-}
-
 void define_arrays(nb::module_& module) {
   def_builder(module, "reduce_logsumexp",
               [](const Graph&, V x, V axes, bool keepdims, const Name& name) {

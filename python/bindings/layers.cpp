@@ -8,10 +8,6 @@ namespace {
 
 using Weight = std::optional<Value>;
 
-std::optional<Operand> operand(const Weight& weight) {
-  return weight ? std::optional<Operand>(*weight) : std::nullopt;
-}
-
 // `flag` decides in each run, if there is one, and otherwise `training` decides now.
 Results normalize_batch(const Graph& /*graph*/, const Value& x, const Value& mean,
                         const Value& variance, const std::optional<Value>& flag, bool training,

@@ -39,7 +39,7 @@ std::vector<const Node*> Node::writes() const {
     written.insert(written.end(), inner->writes.begin(), inner->writes.end());
   }
   std::ranges::sort(written, {}, &Node::id);
-  written.erase(std::unique(written.begin(), written.end()), written.end());
+  written.erase(std::ranges::unique(written).begin(), written.end());
   return written;
 }
 

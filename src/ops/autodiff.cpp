@@ -138,7 +138,7 @@ Gradients backpropagate(const Edges& ys, const Gradients& seeds, const Edges& xs
     for (int i = 0; i < std::ssize(incoming); ++i) incoming[i] = total({&node, i});
     if (std::ranges::none_of(incoming, &Gradient::operator bool)) continue;
     std::vector<bool> needed(node.inputs.size());
-    std::transform(node.inputs.begin(), node.inputs.end(), needed.begin(), needs);
+    for (std::size_t i = 0; i < needed.size(); ++i) needed[i] = needs(node.inputs[i]);
     const Gradients outgoing = differentiate({node, std::move(incoming), needed});
     for (std::size_t i = 0; i < outgoing.size(); ++i) {
       if (outgoing[i] && needed[i]) parts[node.inputs[i]].push_back(outgoing[i]);

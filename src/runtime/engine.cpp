@@ -42,7 +42,7 @@ std::vector<Tensor> Engine::run(const ir::OpCall& call, const std::vector<Tensor
                                 cpu::Host& host) {
   const int count = static_cast<int>(inputs.size());
   Key key;
-  key.add(&call);
+  key.add(reinterpret_cast<std::uintptr_t>(&call));
   std::vector<std::byte*> parameters(count);
   for (int i = 0; i < count; ++i) {
     const Tensor& input = inputs[i];

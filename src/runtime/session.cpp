@@ -29,7 +29,7 @@ struct Compiled {
   std::uint8_t queue_use = 0;
 };
 
-const SessionOptions& checked(const SessionOptions& options) {
+SessionOptions checked(const SessionOptions& options) {
   if (options.cores < 1 || options.cores > runtime::kMaxCores) {
     invalid("a session has 1 to {} cores, not {}", runtime::kMaxCores, options.cores);
   }

@@ -90,8 +90,8 @@ Tensor evaluate(const ir::Program& program, const ir::Instr& instr,
   const std::shared_ptr<void> scratch = allocate(Workers::bytes_per_worker(kernel->scratch()));
   std::vector<Tensor> tensors = operands;
   tensors.push_back(uninitialized_tensor(type.dtype, type.shape));
-  std::vector<std::byte*> buffers;
-  for (Tensor& tensor : tensors) buffers.push_back(tensor.bytes());
+  std::vector<std::byte*> buffers(tensors.size());
+  std::ranges::transform(tensors, buffers.begin(), [](Tensor& tensor) { return tensor.bytes(); });
   const FlushDenormals flush;
   kernel->run(buffers.data(), {nullptr, static_cast<std::byte*>(scratch.get()), kernel->scratch()});
   return tensors.back();
