@@ -11,7 +11,8 @@ StateScope::Seen StateScope::joined(const Seen& a, const Seen& b) {
   Counts all;
   std::ranges::merge(*a, *b, std::back_inserter(all));
   // Of two counts for one state, the later is the larger.
-  const auto dropped = std::ranges::unique(all.rbegin(), all.rend(), {}, &Counts::value_type::first);
+  const auto dropped =
+      std::ranges::unique(all.rbegin(), all.rend(), {}, &Counts::value_type::first);
   all.erase(all.begin(), dropped.begin().base());
   if (all == *a) return a;
   return all == *b ? b : std::make_shared<const Counts>(std::move(all));

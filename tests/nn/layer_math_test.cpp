@@ -6,7 +6,7 @@ namespace shardloop {
 namespace {
 
 // A few roundings of a double.
-constexpr double kTolerance = 1e-14;
+constexpr double kRoundings = 1e-14;
 
 TEST(LinearTest, WorksAlongTheLastAxis) {
   const Graph graph;
@@ -32,12 +32,12 @@ TEST(BatchNormTest, MovesItsAveragesOnlyInTraining) {
     const auto step = [&](bool trains) {
       return numbers(session.run(y, {{training, Tensor::scalar(trains)}})[0]);
     };
-    EXPECT_TRUE(near(step(false), {0, 7, 2, 12}, kTolerance));
+    EXPECT_TRUE(near(step(false), {0, 7, 2, 12}, kRoundings));
     EXPECT_EQ(numbers(session.run({mean, variance})), (Numbers{1, 2, 4, 16}));
-    EXPECT_TRUE(near(step(true), {-2, 4, 2, 6}, kTolerance));
+    EXPECT_TRUE(near(step(true), {-2, 4, 2, 6}, kRoundings));
     // The batch's variances are 1 and 100, or twice that if unbiased.
     const Numbers moved = fused ? Numbers{1.25, 6.5, 3.5, 62} : Numbers{1.25, 6.5, 3.25, 37};
-    EXPECT_TRUE(near(numbers(session.run({mean, variance})), moved, kTolerance));
+    EXPECT_TRUE(near(numbers(session.run({mean, variance})), moved, kRoundings));
   }
 }
 
@@ -60,7 +60,7 @@ TEST(LayerNormTest, NormalisesEachRow) {
   const Graph graph;
   const Value x = constant(graph, Tensor::of({2, 2}, Numbers{1, 3, 50, 10}));
   const Value y = layer_norm(x, {doubles({2, 3}), 1}, {.epsilon = 0});
-  EXPECT_TRUE(near(numbers(Session(graph).eval(y)), {-1, 4, 3, -2}, kTolerance));
+  EXPECT_TRUE(near(numbers(Session(graph).eval(y)), {-1, 4, 3, -2}, kRoundings));
 }
 
 }  // namespace

@@ -199,7 +199,8 @@ void add_elementwise(Subjects& t) {
              [](const Call& c) {
                return elementwise([&](Elements e) {
                  const double x = e[0];
-                 if (!c.attr<bool>("approximate")) return x * std::erfc(-x / std::sqrt(2)) / 2;
+                 if (!c.attr<bool>("approximate"))
+                   return x * std::erfc(-x / std::numbers::sqrt2) / 2;
                  const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
                  return x / (1 + std::exp(-2 * inner));
                })(c);

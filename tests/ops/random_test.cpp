@@ -217,7 +217,7 @@ TEST(RandomOps, EveryOrderOfAShuffleIsAsLikely) {
 
 TEST(RandomOps, ClassesFollowTheSoftmax) {
   const Graph graph;
-  const Array logits({2, 4}, {1000, 1000 + std::log(3), -kInf, 0, kNan, 0, 0, std::log(2)});
+  const Array logits({2, 4}, {1000, 1000 + std::log(3), -kInf, 0, kNan, 0, 0, std::numbers::ln2});
   const Value classes =
       multinomial(constant(graph, to_tensor(logits, DType::kFloat32)), kCount, DType::kInt32, 1);
   const Array chances({2, 4}, {0.25, 0.75, 0, 0, 0, 0.25, 0.25, 0.5});

@@ -209,7 +209,7 @@ TEST_F(MonitoredSessionTest, AWorkerWaitsForTheChiefAndInitialisesOnlyLocals) {
     connected.set_value();
     return std::shared_ptr(shared);
   };
-  const auto chief = std::async(std::launch::async, [&] {
+  auto chief = std::async(std::launch::async, [&] {
     connected.get_future().wait();
     shared->run(seven);
   });
@@ -219,6 +219,7 @@ TEST_F(MonitoredSessionTest, AWorkerWaitsForTheChiefAndInitialisesOnlyLocals) {
                                   .connect = connect});
   EXPECT_EQ(numbers(worker.run({step, local})), (Numbers{7, 3}));
   EXPECT_TRUE(log.empty());
+  chief.get();
 }
 
 TEST_F(MonitoredSessionTest, AWorkersWaitEnds) {
@@ -228,8 +229,9 @@ TEST_F(MonitoredSessionTest, AWorkersWaitEnds) {
   EXPECT_TRUE(fails(ErrorCode::kDeadlineExceeded, {"global_step"},
                     [&] { wait({.limit = std::chrono::seconds(29)}); }));
   const std::stop_source stop;
-  const auto stopper = std::async(std::launch::async, [&] { stop.request_stop(); });
+  auto stopper = std::async(std::launch::async, [&] { stop.request_stop(); });
   EXPECT_TRUE(fails(ErrorCode::kCancelled, {}, [&] { wait({.stop = stop.get_token()}); }));
+  stopper.get();
 }
 
 }  // namespace
