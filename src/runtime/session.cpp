@@ -18,8 +18,9 @@ using graph::Access;
 using runtime::Cell;
 using runtime::CellUse;
 
-namespace {
+namespace runtime {
 
+/// A cached program, bound to a session's variables.
 struct Compiled {
   std::unique_ptr<const cpu::Executable> executable;
   std::vector<Cell*> cells;  // By state slot.
@@ -28,6 +29,12 @@ struct Compiled {
   std::vector<const graph::Node*> uninitialized;
   std::uint8_t queue_use = 0;
 };
+
+}  // namespace runtime
+
+using runtime::Compiled;
+
+namespace {
 
 SessionOptions checked(const SessionOptions& options) {
   if (options.cores < 1 || options.cores > runtime::kMaxCores) {
