@@ -105,7 +105,9 @@ def test_importing_loads_only_what_is_used():
 
 def test_ctrl_c_ends_a_program_that_is_in_a_run():
     code = (
-        "import threading, tensorflow as tf\n"
+        "import signal, threading, tensorflow as tf\n"
+        # A shell's background jobs start with the signal ignored.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "loop = tf.while_loop(lambda x: x > 0, lambda x: x * 1, [tf.constant(1.0)])\n"
         "threading.Timer(0.2, lambda: print(flush=True)).start()\n"
         "tf.Session().run(loop)"
