@@ -223,11 +223,12 @@ def test_only_lines_that_are_not_python_are_skipped():
         "if a:\n    %matplotlib inline\n"
         "files = !ls (\n"
         "%time c = a + 1\n"
+        "text.strip?\n??text\n"
     )
     file = write("a.py", script)
     assert variables_after(file) == {"text": "\n! kept\n%kept", "a": 3, "b": True, "c": 4}
     lines = sorted(int(notice.split(":")[1]) for notice in read_program(file)[0].notices)
-    assert lines == [1, 13, 14, 15]
+    assert lines == [1, 13, 14, 15, 16, 17]
 
 
 def test_cells_of_other_languages_are_skipped():

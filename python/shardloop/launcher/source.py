@@ -18,7 +18,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?(?:!(?!=)|%%?[a-zA-Z]|pip3? +install\b)")
+_HELP = r"(?:\?\??[\w.]+|[\w.]+\?\??)\s*$"
+_MAGIC = re.compile(rf"(\s*)(?:{_HELP}|(?:[\w, ]+=\s*)?(?:!(?!=)|%%?[a-zA-Z]|pip3? +install\b))")
 # These wrap ordinary Python, which is the program's work and so must still run.
 _TIMED_LINE = re.compile(r"(\s*)%time\s+(?=\S)")
 _PYTHON_CELLS = ("%%time", "%%capture", "%%prun")
