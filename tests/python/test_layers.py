@@ -275,3 +275,10 @@ def test_a_regulariser_made_outside_a_loop_follows_its_variable_inside():
         session.run(tf.global_variables_initializer())
         session.run(tf.tpu.rewrite(lambda: tf.contrib.tpu.repeat(3, step)))
         assert session.run(layer.kernel) == 0.125
+
+
+@pytest.mark.parametrize("family", ["he", "lecun", "glorot"])
+@pytest.mark.parametrize("distribution", ["normal", "uniform"])
+def test_keras_spells_the_same_initializers(family, distribution):
+    name = f"{family}_{distribution}"
+    assert getattr(tf.keras.initializers, name) is getattr(tf.initializers, name)

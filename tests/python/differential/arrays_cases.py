@@ -363,3 +363,18 @@ def names_and_types():
         *(tf.nn.top_k(x, name="best").indices, tf.zeros([2], name="none")),
     ]
     return [f"{result.name} {result.op.type}" for result in results]
+
+
+cases.op(
+    "sparse_to_dense",
+    lambda values, default: tf.sparse_to_dense([[0, 2], [1, 0]], [2, 3], values, default),
+    np.float32([1.5, -2]),
+    np.array(0.5, np.float32),
+)
+cases.table(
+    sparse_to_dense_of_a_vector=lambda: tf.sparse_to_dense([1, 3], [5], 1.0),
+    sparse_to_dense_of_a_scalar=lambda: tf.sparse_to_dense(2, [4], 7, -1),
+    sparse_to_dense_unordered=lambda: tf.sparse_to_dense([3, 1], [4], [5, 6], 0, False),
+    sparse_to_dense_unordered_fails=lambda: tf.sparse_to_dense([3, 1], [4], [5, 6]),
+    sparse_to_dense_out_of_range_fails=lambda: tf.sparse_to_dense([[0, 3]], [2, 3], 1),
+)

@@ -371,3 +371,97 @@ def topologies():
     found = [int(read.task_ordinal_at_coordinates(at)) for at in ([3, 1, 0, 1], [1, 1, 0, 1])]
     sizes = [read.num_tasks, read.num_tpus_per_task, read.mesh_rank]
     return [made.serialized(), read.mesh_shape, read.device_coordinates, found, sizes]
+
+
+def averaged(resource, **options):
+    step = tf.Variable(0, name="step", trainable=False)
+    with tf.variable_scope("model"):
+        w = tf.get_variable("w", initializer=sample(2), use_resource=resource)
+    square = tf.square(w, name="square")
+    counted = options.pop("counted", False)
+    ema = train.ExponentialMovingAverage(0.75, step if counted else None, **options)
+    before = ema.average(w), ema.average_name(w)
+    update = ema.apply([w, square])
+    session = started()
+    seen = []
+    for _ in range(3):
+        session.run([w.assign(w * 2), step.assign_add(1)])
+        session.run(update)
+        seen.append(session.run([ema.average(w), ema.average(square)]))
+    return before, seen, ema.average_name(square), [v.name for v in tf.moving_average_variables()]
+
+
+cases.table(
+    moving_average=lambda: averaged(False),
+    moving_average_counted=lambda: averaged(True, counted=True, name="Mean"),
+    moving_average_debiased=lambda: averaged(False, zero_debias=True),
+    moving_average_of_integers_fails=lambda: train.ExponentialMovingAverage(0.5).apply(
+        [tf.Variable(1)]
+    ),
+)
+
+
+@cases
+def moving_average_in_a_branch():
+    training = tf.placeholder(tf.bool, [])
+    mean = tf.reduce_mean(sample(3, 2), 0, name="mean")
+    ema = train.ExponentialMovingAverage(0.5)
+
+    def update():
+        with tf.control_dependencies([ema.apply([mean])]):
+            return tf.identity(mean)
+
+    used = tf.cond(training, update, lambda: ema.average(mean))
+    session = started()
+    return [session.run(used, {training: flag}) for flag in (False, True, True, False)]
+
+
+@cases
+def a_hook_feeds():
+    x = tf.placeholder(tf.int32, [])
+    values = iter([3, 4])
+    double = x * 2
+    with train.MonitoredSession(hooks=[train.FeedFnHook(lambda: {x: next(values)})]) as session:
+        return [session.run(double), session.run(double)]
+
+
+def templated(**options):
+    def model(x, units):
+        ones = tf.ones_initializer()
+        for _ in range(2):
+            x = tf.layers.dense(x, units, kernel_initializer=ones)
+        return x * tf.get_variable("gain", initializer=2.0)
+
+    with tf.variable_scope("made"):
+        first = tf.make_template("net", model, units=2, **options)
+    second = tf.make_template("net", model, units=3)
+    results = []
+    for scope in ("a", "a", "b"):
+        with tf.variable_scope(scope):
+            results += [first(tf.ones([1, 2])), second(tf.ones([1, 2]))]
+    return results, first.variable_scope.name, [v.name for v in second.trainable_variables]
+
+
+@cases
+def template_with_an_unshared_variable_fails():
+    template = tf.make_template("net", lambda: tf.Variable(1.0))
+    return template(), template()
+
+
+cases.table(
+    template=templated,
+    template_scoped_at_once=lambda: templated(create_scope_now_=True),
+    template_named=lambda: templated(unique_name_="only"),
+)
+
+
+@cases
+def gradient_check():
+    x, w = tf.constant(sample(2, 3, dtype="float64")), tf.constant(sample(3, dtype="float64"))
+    y = tf.gather(x, [1, 1]) ** 3 * w
+    starts = [sample(2, 3, seed=1, dtype="float64"), sample(3, seed=2, dtype="float64")]
+    with tf.Session():
+        return (
+            tf.test.compute_gradient([x, w], [[2, 3], [3]], y, [2, 3], starts, delta=0.25),
+            float(tf.test.compute_gradient_error(x, [2, 3], y, [2, 3], starts[0], delta=0.25)),
+        )

@@ -172,14 +172,14 @@ class VarianceScaling(Initializer):
 
 
 @_spellings("glorot_uniform")
-@export("python.ops.init_ops.GlorotUniform")
+@export("python.ops.init_ops.GlorotUniform", "keras.initializers.glorot_uniform")
 class GlorotUniform(VarianceScaling):
     def __init__(self, seed: Any = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "uniform", seed, dtype)
 
 
 @_spellings("glorot_normal")
-@export("python.ops.init_ops.GlorotNormal")
+@export("python.ops.init_ops.GlorotNormal", "keras.initializers.glorot_normal")
 class GlorotNormal(VarianceScaling):
     def __init__(self, seed: Any = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
@@ -190,7 +190,9 @@ def _preset(name: str, scale: float, distribution: str) -> None:
         return VarianceScaling(scale, "fan_in", distribution, seed)
 
     make.__name__ = make.__qualname__ = name
-    export(f"python.ops.init_ops.{name}", v1=[f"initializers.{name}"])(make)
+    export(
+        f"python.ops.init_ops.{name}", f"keras.initializers.{name}", v1=[f"initializers.{name}"]
+    )(make)
 
 
 _preset("he_normal", 2.0, "truncated_normal")

@@ -108,6 +108,35 @@ for _kind in ("min", "max"):
     _tensor_scatter(_kind)
 
 
+@export(v1=["sparse_to_dense"])
+def sparse_to_dense(
+    sparse_indices: Any,
+    output_shape: Any,
+    sparse_values: Any,
+    default_value: Any = 0,
+    validate_indices: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`validate_indices` requires them to be in row-major order, without repeats."""
+    given = [sparse_indices, output_shape, sparse_values, default_value]
+    with name_scope(name, "SparseToDense", given) as scope:
+        indices, shape = convert_pair(sparse_indices, output_shape)
+        values, default = convert_pair(sparse_values, default_value)
+        if indices.shape.rank != 2:
+            indices = shapes.reshape(indices, [-1, op("Size", shape)])
+        checks = []
+        if validate_indices:
+            flat = op("Sum", indices * op("Cumprod", shape, 0, exclusive=True, reverse=True), 1)
+            ordered = reduce_all(flat[1:] > flat[:-1])
+            checks = [assert_true(ordered, ["indices", indices, "are out of order or repeated"])]
+        if values.shape.rank != 1:
+            values = op("BroadcastTo", values, op("Shape", indices)[:1])
+        with control_dependencies(checks):
+            return op(
+                "TensorScatterUpdate", op("Fill", shape, default), indices, values, name=scope
+            )
+
+
 @export("one_hot")
 def one_hot(
     indices: Any,

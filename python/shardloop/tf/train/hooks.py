@@ -104,3 +104,14 @@ class FinalOpsHook(SessionRunHook):
     def end(self, session: Any) -> None:
         if self._final_ops is not None:
             self._final_ops_values = session.run(self._final_ops, self._final_ops_feed_dict)
+
+
+@_spellings("FeedFnHook")
+class FeedFnHook(SessionRunHook):
+    """Adds what `feed_fn` returns to the feeds of each run."""
+
+    def __init__(self, feed_fn: Any) -> None:
+        self.feed_fn = feed_fn
+
+    def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
+        return SessionRunArgs(None, self.feed_fn())
