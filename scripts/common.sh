@@ -5,9 +5,6 @@ root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 # shellcheck source=scripts/packages.sh
 source "$root/scripts/packages.sh"
 
-# With relative paths in its keys, ccache serves every checkout from the same results.
-export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-
 # Prints the comment that opens the running script.
 usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
 
