@@ -150,11 +150,11 @@ TEST(Strings, NumbersAreSpeltAsTensorFlowDoes) {
   const auto spelt = [&](const Operand& x, const Attrs& attrs = {}) {
     return run(call("AsString", {constant(graph, x)}, attrs)).to_vector<std::string>();
   };
-  const Tensor reals = Tensor::of<float>({3.14259F, -1e7F});
-  EXPECT_EQ(spelt(reals), Strings({"3.142590", "-10000000.000000"}));
+  const Tensor reals = Tensor::of<float>({3.12345F, -1e7F});
+  EXPECT_EQ(spelt(reals), Strings({"3.123450", "-10000000.000000"}));
   EXPECT_EQ(spelt(reals, {{"precision", 1}, {"width", 5}}), Strings({"  3.1", "-10000000.0"}));
-  EXPECT_EQ(spelt(reals, {{"scientific", true}}), Strings({"3.142590e+00", "-1.000000e+07"}));
-  EXPECT_EQ(spelt(reals, {{"shortest", true}}), Strings({"3.14259", "-1e+07"}));
+  EXPECT_EQ(spelt(reals, {{"scientific", true}}), Strings({"3.123450e+00", "-1.000000e+07"}));
+  EXPECT_EQ(spelt(reals, {{"shortest", true}}), Strings({"3.12345", "-1e+07"}));
   EXPECT_EQ(spelt(Tensor::of<double>({kNan, -kInf})), Strings({"nan", "-inf"}));
   EXPECT_EQ(spelt({7, -7}, {{"width", 3}, {"fill", "0"}}), Strings({"007", "-07"}));
   EXPECT_EQ(spelt((std::int64_t{1} << 60) + 1), Strings({"1152921504606846977"}));
