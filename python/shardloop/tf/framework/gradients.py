@@ -9,6 +9,7 @@ from shardloop.tf.framework.build import op
 from shardloop.tf.framework.control_flow import tuple_v1
 from shardloop.tf.framework.convert import convert_to_tensor
 from shardloop.tf.framework.graph import graph_of
+from shardloop.tf.framework.nest import as_list
 from shardloop.tf.framework.tensor import Tensor
 from shardloop.tf.framework.variables import Variable
 
@@ -26,10 +27,6 @@ class AggregationMethod:
     ADD_N = DEFAULT = 0
     EXPERIMENTAL_TREE = 1
     EXPERIMENTAL_ACCUMULATE_N = 2
-
-
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def _source(x: Any) -> Tensor:
@@ -62,15 +59,15 @@ def gradients(
 ) -> list[Any]:
     """The derivative of the sum of `ys` against each of `xs`: a Tensor, IndexedSlices or None."""
     zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
-    ys, xs = _as_list(ys), _as_list(xs)
+    ys, xs = as_list(ys), as_list(xs)
     graph = graph_of(ys + xs)
     with graph.as_default():
         targets = [convert_to_tensor(y) for y in ys]
-        given = [None] * len(ys) if grad_ys is None else _as_list(grad_ys)
+        given = [None] * len(ys) if grad_ys is None else as_list(grad_ys)
         if len(given) != len(ys):
             raise ValueError(f"{len(given)} grad_ys were given for {len(ys)} ys")
         seeds = list(map(_seed, given, targets))
-        stops = [] if stop_gradients is None else list(map(_source, _as_list(stop_gradients)))
+        stops = [] if stop_gradients is None else list(map(_source, as_list(stop_gradients)))
         try:
             found = _core.gradients(graph, targets, list(map(_source, xs)), seeds, stops, name)
         except NotImplementedError as error:

@@ -42,6 +42,11 @@ def is_nested(seq: Any) -> bool:
     )
 
 
+def as_list(value: Any) -> list[Any]:
+    """For an argument that is one item, or a list or tuple of them."""
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
 def children(structure: Any, expand: bool = False) -> list[tuple[Any, Any]] | None:
     """The keys and items of a structure, or None for a leaf."""
     if expand and isinstance(structure, Composite):

@@ -27,6 +27,7 @@ from shardloop.tf.framework import (
     op,
 )
 from shardloop.tf.framework.graph import graph_of
+from shardloop.tf.framework.nest import as_list
 from shardloop.tf.framework.variable_scopes import (
     VariableScope,
     get_variable,
@@ -87,10 +88,6 @@ def _snake_case(name: str) -> str:
     words = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
     # No scope may start with an underscore.
     return f"private{words}" if words.startswith("_") else words
-
-
-def _as_list(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, (list, tuple)) else [items]
 
 
 @export(v1=["layers.Layer"])
@@ -212,7 +209,7 @@ class Layer:
 
     def add_loss(self, losses: Any, inputs: Any = None) -> None:
         """Adds tensors, or what functions give, to the REGULARIZATION_LOSSES."""
-        for given in _as_list(losses):
+        for given in as_list(losses):
             loss = given() if callable(given) else given
             if loss is not None:
                 self._losses.append(convert_to_tensor(loss))
@@ -222,7 +219,7 @@ class Layer:
 
     def add_update(self, updates: Any, inputs: Any = None) -> None:
         """Notes ops, which join the UPDATE_OPS at the end of a call."""
-        for given in _as_list(updates):
+        for given in as_list(updates):
             update = given() if callable(given) else given
             self._updates.append(update if isinstance(update, Operation) else update.op)
 

@@ -8,13 +8,12 @@ from shardloop.exports import export
 from shardloop.tf.framework import Operation, Tensor, constant, convert_to_tensor
 from shardloop.tf.framework.control_flow import with_dependencies
 from shardloop.tf.framework.graph import graph_of
+from shardloop.tf.framework.nest import as_list
 from shardloop.tf.tpu.calling import expect_arity, tensors_then_ops
 
 
-def _as_list(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, (list, tuple)) else [value]
+def _items(value: Any) -> list[Any]:
+    return [] if value is None else as_list(value)
 
 
 def _loop(
@@ -27,7 +26,7 @@ def _loop(
         return convert_to_tensor(condition(*values))
 
     def step(values: list[Tensor]) -> tuple[list[Tensor], list[Operation]]:
-        tensors, ops = tensors_then_ops(_as_list(body(*values)), "TPU training loop body")
+        tensors, ops = tensors_then_ops(_items(body(*values)), "TPU training loop body")
         given, returned = ([x.dtype.name for x in side] for side in (carried, tensors))
         if given != returned:
             raise TypeError(
@@ -58,7 +57,7 @@ def while_loop(
     name: str | None = None,
 ) -> Any:
     """Gives the last values: a single one by itself, and for none a zero that follows the loop."""
-    inputs = _as_list(inputs)
+    inputs = _items(inputs)
     expect_arity(condition, "loop condition function", len(inputs))
     values, ops = _loop(None, condition, body, inputs, infeed_queue, name)
     if not values:
@@ -77,5 +76,5 @@ def repeat(
     """Runs `body` `n` times. Gives a list of the last values, or an op if none are carried."""
     if n is None:
         raise ValueError("repeat needs a number of iterations")
-    values, ops = _loop(n, None, body, _as_list(inputs), infeed_queue, name)
+    values, ops = _loop(n, None, body, _items(inputs), infeed_queue, name)
     return values or ops[0]
