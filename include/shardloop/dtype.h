@@ -9,8 +9,9 @@
 
 namespace shardloop {
 
-/// Element types, numbered as in TensorFlow. `kResource` is the type of a variable's handle; no
-/// tensor holds it.
+/// Element types, numbered as in TensorFlow. Ops compute in the first group. Those of the second
+/// are for holding what files hold, and have no arithmetic. `kResource` is the type of a variable's
+/// handle; no tensor holds it.
 enum class DType : std::uint8_t {
   kFloat32 = 1,
   kFloat64 = 2,
@@ -20,6 +21,21 @@ enum class DType : std::uint8_t {
   kInt64 = 9,
   kBool = 10,
   kBFloat16 = 14,
+
+  kInt16 = 5,
+  kInt8 = 6,
+  kComplex64 = 8,
+  kQInt8 = 11,
+  kQUInt8 = 12,
+  kQInt32 = 13,
+  kQInt16 = 15,
+  kQUInt16 = 16,
+  kUInt16 = 17,
+  kComplex128 = 18,
+  kFloat16 = 19,
+  kUInt32 = 22,
+  kUInt64 = 23,
+
   kResource = 20,
 };
 
@@ -41,7 +57,7 @@ class BFloat16 {
   std::uint16_t bits_ = 0;
 };
 
-/// The C++ types that a tensor can hold.
+/// The C++ types of the elements that ops compute in. The others are reached as bytes.
 template <class T>
 concept Element =
     std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, BFloat16> ||

@@ -9,9 +9,11 @@ namespace shardloop {
 /// The kinds of failure, numbered as in `tf.errors`.
 enum class ErrorCode : std::uint8_t {
   kCancelled = 1,
+  kUnknown = 2,
   kInvalidArgument = 3,
   kDeadlineExceeded = 4,
   kNotFound = 5,
+  kAlreadyExists = 6,
   kPermissionDenied = 7,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
@@ -42,9 +44,11 @@ class ErrorOf : public Error {
 };
 
 using CancelledError = ErrorOf<ErrorCode::kCancelled>;
+using UnknownError = ErrorOf<ErrorCode::kUnknown>;
 using InvalidArgumentError = ErrorOf<ErrorCode::kInvalidArgument>;
 using DeadlineExceededError = ErrorOf<ErrorCode::kDeadlineExceeded>;
 using NotFoundError = ErrorOf<ErrorCode::kNotFound>;
+using AlreadyExistsError = ErrorOf<ErrorCode::kAlreadyExists>;
 using PermissionDeniedError = ErrorOf<ErrorCode::kPermissionDenied>;
 using ResourceExhaustedError = ErrorOf<ErrorCode::kResourceExhausted>;
 using FailedPreconditionError = ErrorOf<ErrorCode::kFailedPrecondition>;

@@ -22,13 +22,15 @@ class Value;
 
 namespace graph {
 struct Access;
+class Attachment;
 class GraphData;
 struct Node;
 }  // namespace graph
 
-/// An op's attributes, under TensorFlow's names.
+/// An op's attributes, under TensorFlow's names. The last kind is the library's own.
 using Attr = std::variant<bool, std::int64_t, double, std::string, DType, Shape, Dims, Tensor,
-                          std::vector<DType>, std::vector<Shape>>;
+                          std::vector<DType>, std::vector<Shape>, std::vector<std::string>,
+                          std::vector<double>, std::shared_ptr<const graph::Attachment>>;
 using Attrs = std::map<std::string, Attr, std::less<>>;
 
 /// The name wanted for a new op, or none for the usual one. It also notes the caller's source

@@ -30,6 +30,19 @@ int type_number(DType dtype) {
     case DType::kBool: return NPY_BOOL;
     case DType::kString: return NPY_OBJECT;
     case DType::kBFloat16: return nb::cast<int>(bridge("bfloat16_number")());
+    case DType::kInt8:
+    case DType::kQInt8: return NPY_INT8;
+    case DType::kQUInt8: return NPY_UINT8;
+    case DType::kInt16:
+    case DType::kQInt16: return NPY_INT16;
+    case DType::kUInt16:
+    case DType::kQUInt16: return NPY_UINT16;
+    case DType::kQInt32: return NPY_INT32;
+    case DType::kUInt32: return NPY_UINT32;
+    case DType::kUInt64: return NPY_UINT64;
+    case DType::kFloat16: return NPY_FLOAT16;
+    case DType::kComplex64: return NPY_COMPLEX64;
+    case DType::kComplex128: return NPY_COMPLEX128;
     case DType::kResource: break;
   }
   invalid("NumPy has no type for {}", dtype);

@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "graph/node.h"
+#include "graph/resources.h"
 #include "ops/variables.h"
 
 namespace shardloop::python {
@@ -27,6 +28,7 @@ void bind_conversions(nb::module_& module) {
                    [](const Handle<Operation>& op) { return graph::Access::node(op.value).id; })
       .def_prop_ro("name", [](const Handle<Operation>& op) { return op.value.name(); })
       .def_prop_ro("type", [](const Handle<Operation>& op) { return op.value.type(); });
+  const nb::class_<graph::Attachment> attachment(module, "Attachment");
   const nb::class_<Handle<Variable>> variable(module, "VariableHandle");
   nb::class_<Scope>(module, "Scope")
       .def("__enter__", [](const Scope&) {})

@@ -6,6 +6,7 @@
 #include "bindings.h"
 #include "core/errors.h"
 #include "graph/build.h"
+#include "graph/resources.h"
 #include "graph/scopes.h"
 #include "ops/table.h"
 #include "shardloop/ops.h"
@@ -20,9 +21,10 @@ template <class T>
 T attribute(nb::handle object) {
   if constexpr (std::same_as<T, bool>) {
     return static_cast<bool>(nb::bool_(object));
-  } else if constexpr (OneOf<T, std::vector<DType>, std::vector<Shape>, Dims>) {
+  } else if constexpr (OneOf<T, std::vector<DType>, std::vector<Shape>, Dims,
+                             std::vector<std::string>, std::vector<double>>) {
     T items;
-    for (const nb::handle item : object) items.push_back(from_python<typename T::value_type>(item));
+    for (const nb::handle item : object) items.push_back(attribute<typename T::value_type>(item));
     return items;
   } else if constexpr (std::same_as<T, std::string>) {
     if (!nb::isinstance<nb::bytes>(object)) return from_python<T>(object);
@@ -66,6 +68,10 @@ nb::dict attributes(const Operation& op) {
         []<class T>(const T& value) -> nb::object {
           if constexpr (std::same_as<T, std::string>) {
             return nb::bytes(value.data(), value.size());
+          } else if constexpr (std::same_as<T, std::vector<std::string>>) {
+            nb::list list;
+            for (const std::string& text : value) list.append(nb::bytes(text.data(), text.size()));
+            return list;
           } else {
             return nb::cast(value);
           }

@@ -163,7 +163,7 @@ void Lowerer::lower_nodes(const std::vector<Node*>& nodes, StateScope& scope) {
     if (node->def->form == Form::kParameter || node->def->form == Form::kVariable) continue;
     builder_.add_origin(node->describe());
     Vals outputs = lower_node(*node, scope);
-    if (node->def->name == "ArrayBlank") blanks_.insert(outputs[0].id());
+    if (node->def->blank) blanks_.insert(outputs[0].id());
     outputs_[node] = std::move(outputs);
   }
   builder_.set_origin(outer_origin);

@@ -191,13 +191,13 @@ ir::Program lower_call(const ir::OpCall& call, const std::vector<Tensor>& inputs
 }
 
 std::vector<Tensor> run_on_host(const OpDef& def, const Attrs& attrs,
-                                const std::vector<Tensor>& inputs) {
+                                const std::vector<Tensor>& inputs, graph::RunState* run) {
   const int count = input_count(def, inputs.size());
   graph::ValueInfos infos(count);
   for (int i = 0; i < count; ++i) {
     infos[i] = info_of(inputs[i], def.input(i, count).role == graph::Role::kStatic);
   }
-  const graph::OpUse op(def, attrs, std::move(infos));
+  const graph::OpUse op(def, attrs, std::move(infos), run);
   op.infer();
   return def.host(op, inputs);
 }

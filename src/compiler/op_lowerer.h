@@ -52,6 +52,6 @@ ir::Program lower_call(const ir::OpCall& call, const std::vector<Tensor>& inputs
 
 /// Checks the inputs of an op that has a host rule, and applies it.
 std::vector<Tensor> run_on_host(const graph::OpDef& def, const Attrs& attrs,
-                                const std::vector<Tensor>& inputs);
+                                const std::vector<Tensor>& inputs, graph::RunState* run = nullptr);
 
 }  // namespace shardloop::compiler

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 
@@ -21,10 +22,15 @@ decltype(auto) visit_dtype(DType dtype, const Visit& visit) {
     case DType::kUInt8: return visit(std::type_identity<std::uint8_t>());
     case DType::kBool: return visit(std::type_identity<bool>());
     case DType::kString: return visit(std::type_identity<std::string>());
-    case DType::kResource: break;
+    default: invalid("there is no arithmetic on {}; cast it to another type first", dtype);
   }
-  invalid("a tensor cannot hold elements of type {}", dtype);
 }
+
+/// The type that TensorFlow numbers so, if tensors can hold it.
+std::optional<DType> dtype_of_number(std::int64_t number);
+
+/// Whether tensors hold it but ops do not compute in it.
+bool is_stored_only(DType dtype);
 
 constexpr bool is_index(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
 

@@ -5,9 +5,11 @@ namespace shardloop {
 void throw_error(ErrorCode code, const std::string& message) {
   switch (code) {
     case ErrorCode::kCancelled: throw CancelledError(message);
+    case ErrorCode::kUnknown: throw UnknownError(message);
     case ErrorCode::kInvalidArgument: throw InvalidArgumentError(message);
     case ErrorCode::kDeadlineExceeded: throw DeadlineExceededError(message);
     case ErrorCode::kNotFound: throw NotFoundError(message);
+    case ErrorCode::kAlreadyExists: throw AlreadyExistsError(message);
     case ErrorCode::kPermissionDenied: throw PermissionDeniedError(message);
     case ErrorCode::kResourceExhausted: throw ResourceExhaustedError(message);
     case ErrorCode::kFailedPrecondition: throw FailedPreconditionError(message);

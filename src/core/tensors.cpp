@@ -111,6 +111,7 @@ void Tensor::expect_size(std::int64_t size) const {
 std::string to_string(const Tensor& tensor) {
   constexpr std::int64_t kShown = 8;
   if (!tensor.has_value()) return "<no value>";
+  if (is_stored_only(tensor.dtype())) return fmt::format("{}{}", tensor.dtype(), tensor.shape());
   std::string text = fmt::format("{}{} {{", tensor.dtype(), tensor.shape());
   for (std::int64_t i = 0; i < std::min(tensor.size(), kShown); ++i) {
     text += (i > 0 ? ", " : "") + element_text(tensor, i);

@@ -34,8 +34,13 @@ ValueInfo ValueInfo::of(const Tensor& constant, std::int64_t max_ints) {
   return info;
 }
 
-OpUse::OpUse(const OpDef& def, const Attrs& attrs, ValueInfos inputs)
-    : def_(&def), attrs_(&attrs), inputs_(std::move(inputs)) {}
+OpUse::OpUse(const OpDef& def, const Attrs& attrs, ValueInfos inputs, RunState* run)
+    : def_(&def), attrs_(&attrs), inputs_(std::move(inputs)), run_(run) {}
+
+RunState& OpUse::run() const {
+  ensure(run_ != nullptr, "only an effect asks for its run");
+  return *run_;
+}
 
 const InputDef& OpUse::input_def(int input) const { return def_->input(input, input_count()); }
 

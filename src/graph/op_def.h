@@ -20,6 +20,7 @@ class GradientContext;
 
 namespace shardloop::graph {
 
+class RunState;
 struct OpDef;
 
 /// The elements of a small integer tensor, as far as they are known.
@@ -65,6 +66,12 @@ inline constexpr TypeSet kSigned = kFloats | kIndices;
 inline constexpr TypeSet kNumbers = kFloats | kIntegers;
 inline constexpr TypeSet kBools{DType::kBool};
 inline constexpr TypeSet kTensors = kNumbers | kBools | TypeSet{DType::kString};
+/// With the types that are only stored, for ops that do no more than hold or move elements.
+inline constexpr TypeSet kHeld =
+    kTensors | TypeSet{DType::kInt8,   DType::kInt16,   DType::kUInt16,    DType::kUInt32,
+                       DType::kUInt64, DType::kFloat16, DType::kComplex64, DType::kComplex128,
+                       DType::kQInt8,  DType::kQUInt8,  DType::kQInt16,    DType::kQUInt16,
+                       DType::kQInt32};
 
 enum class Role : std::uint8_t {
   kData,
@@ -98,9 +105,11 @@ struct AttrDef {
 /// One use of an op, as its shape rule and lowering see it.
 class OpUse {
  public:
-  OpUse(const OpDef& def, const Attrs& attrs, ValueInfos inputs);
+  OpUse(const OpDef& def, const Attrs& attrs, ValueInfos inputs, RunState* run = nullptr);
 
   const OpDef& def() const { return *def_; }
+  /// For the host rule of an effect.
+  RunState& run() const;
   const Attrs& attrs() const { return *attrs_; }
   const ValueInfos& infos() const { return inputs_; }
   int input_count() const { return static_cast<int>(inputs_.size()); }
@@ -133,6 +142,7 @@ class OpUse {
   const OpDef* def_;
   const Attrs* attrs_;
   ValueInfos inputs_;
+  RunState* run_;
 };
 
 /// An op being lowered. Its shape rule has accepted the inputs, whose shapes are static.
@@ -201,6 +211,8 @@ struct OpDef {
   bool random = false;
   /// Whether its lowering takes dynamic values, and so is never put off until the run.
   bool takes_dynamic = false;
+  /// Whether it gives an array without elements, whose shape the first write settles.
+  bool blank = false;
   std::uint8_t queue_use = 0;
 
   /// The definition of input `index` of `count`.

@@ -9,18 +9,33 @@ namespace shardloop::ops {
 const OpTable& op_table() {
   static const OpTable table = [] {
     OpTable defs;
-    for (const auto define :
-         {define_source_ops,      define_unary_ops,        define_binary_ops,
-          define_reduction_ops,   define_matrix_ops,       define_shape_ops,
-          define_slicing_ops,     define_indexing_ops,     define_strided_slice_ops,
-          define_rearranging_ops, define_block_ops,        define_diagonal_ops,
-          define_scatter_ops,     define_segment_ops,      define_sorting_ops,
-          define_set_ops,         define_string_ops,       define_nn_ops,
-          define_spatial_ops,     define_einsum_ops,       define_tensor_array_ops,
-          define_callback_ops,    define_random_ops,       define_state_ops,
-          define_update_ops,      define_control_flow_ops, define_replica_ops}) {
-      define(defs);
-    }
+    define_source_ops(defs);
+    define_unary_ops(defs);
+    define_binary_ops(defs);
+    define_reduction_ops(defs);
+    define_matrix_ops(defs);
+    define_shape_ops(defs);
+    define_slicing_ops(defs);
+    define_indexing_ops(defs);
+    define_strided_slice_ops(defs);
+    define_rearranging_ops(defs);
+    define_block_ops(defs);
+    define_diagonal_ops(defs);
+    define_scatter_ops(defs);
+    define_segment_ops(defs);
+    define_sorting_ops(defs);
+    define_set_ops(defs);
+    define_string_ops(defs);
+    define_nn_ops(defs);
+    define_spatial_ops(defs);
+    define_einsum_ops(defs);
+    define_tensor_array_ops(defs);
+    define_callback_ops(defs);
+    define_random_ops(defs);
+    define_state_ops(defs);
+    define_update_ops(defs);
+    define_control_flow_ops(defs);
+    define_replica_ops(defs);
     return defs;
   }();
   return table;

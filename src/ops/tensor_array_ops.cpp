@@ -87,6 +87,7 @@ void define_tensor_array_ops(OpTable& table) {
       .lower = [](const Lowering& op) -> Vals {
         return {ir::zeros(*op.builder, op.outputs[0].dtype, {op.static_ints(0)[0], 0})};
       },
+      .blank = true,
   });
   table.push_back({
       .name = "ArrayFit",

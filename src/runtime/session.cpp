@@ -100,7 +100,10 @@ class Session::State {
 
   std::int64_t compilations() const { return compilations_.load(); }
   void reset_queues() { queues_.reset(); }
-  void close() { monitor_.close(); }
+  void close() {
+    monitor_.close();
+    resources_.clear();
+  }
 
  private:
   graph::Node& own(graph::Node& node) const {
@@ -209,7 +212,7 @@ class Session::State {
     for (Cell* cell : compiled.cells) parameters.push_back(cell->value.bytes());
     runtime::VariableStore::Claim claim(store_, compiled.uses);
     claim.acquire(patience);
-    runtime::SessionHost host(engine_, queues_, claim, patience, compiled.queue_use);
+    runtime::SessionHost host(engine_, queues_, resources_, claim, patience, compiled.queue_use);
     std::vector<Tensor> values = engine_.run(*compiled.executable, parameters, host);
     for (Cell* cell : compiled.written) cell->initialized.store(true, std::memory_order_release);
     return values;
@@ -238,6 +241,7 @@ class Session::State {
   runtime::Monitor monitor_;
   runtime::VariableStore store_{monitor_};
   runtime::CoreQueues queues_;
+  graph::Resources resources_;
 };
 
 Fetch::Fetch(const Variable& variable)

@@ -27,7 +27,7 @@ std::vector<Tensor> SessionHost::call(const ir::OpCall& call, const std::vector<
   }
   const std::vector<Tensor> own = cloned(inputs);
   claim_.release();
-  std::vector<Tensor> outputs = compiler::run_on_host(*call.def, call.attrs, own);
+  std::vector<Tensor> outputs = compiler::run_on_host(*call.def, call.attrs, own, this);
   claim_.acquire(patience_);
   return outputs;
 }
