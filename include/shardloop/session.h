@@ -16,6 +16,10 @@
 
 namespace shardloop {
 
+namespace runtime {
+struct SessionAccess;
+}  // namespace runtime
+
 /// Something to run: a value to compute, a variable to read, or an op to run for its effects.
 struct Fetch {
   Fetch(Value value) : value(std::move(value)) {}
@@ -113,6 +117,7 @@ class Session {
   void close();
 
  private:
+  friend struct runtime::SessionAccess;
   class State;
   State& state() const;
   std::unique_ptr<State> state_;
