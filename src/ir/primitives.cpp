@@ -58,10 +58,13 @@ std::string_view to_string(Prim prim) {
     case Prim::kGather: return "gather";
     case Prim::kScatterAdd: return "scatter_add";
     case Prim::kRandom: return "random";
+    case Prim::kRecur: return "recur";
+    case Prim::kRecurBack: return "recur_back";
     case Prim::kFused: return "fused";
     case Prim::kDistribute: return "distribute";
     case Prim::kCollect: return "collect";
     case Prim::kAllReduce: return "all_reduce";
+    case Prim::kPartition: return "partition";
     case Prim::kConvert: return "convert";
     case Prim::kPush: return "push";
     case Prim::kRow: return "row";

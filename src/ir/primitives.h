@@ -66,12 +66,16 @@ enum class Prim : std::uint8_t {
   kGather,      // [a,n,b], int64 [i] in range -> [a,i,b]
   kScatterAdd,  // [n,b], int64 [i] below n, [i,b] -> [n,b]. Negative indices are skipped.
   kRandom,      // step, replica -> uniform in [0,1). ints: two seeds, and a stream.
-  kFused,       // See Fusion.
+  // A recurrent layer and its gradients. See recurrence.h.
+  kRecur,
+  kRecurBack,
+  kFused,  // See Fusion.
 
   // Replicas. A value with R replicas is stored like one with a leading axis of R.
   kDistribute,  // [R,...] -> [...] on each replica.
   kCollect,     // The reverse.
   kAllReduce,   // The sum over replicas, which all then share. ints: their number.
+  kPartition,  // Its operand, to be cut up among a replica's cores. ints: the ways along each axis.
 
   // The same elements under another type: dynamic or static (checked), or one for each replica.
   kConvert,
