@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include "shardloop/checkpoint.h"
 #include "shardloop/clipping.h"
 #include "shardloop/control_flow.h"
 #include "shardloop/dtype.h"
@@ -12,6 +13,7 @@
 #include "shardloop/idx.h"
 #include "shardloop/layer_math.h"
 #include "shardloop/layers.h"
+#include "shardloop/logging.h"
 #include "shardloop/losses.h"
 #include "shardloop/metrics.h"
 #include "shardloop/monitored_session.h"
@@ -20,10 +22,12 @@
 #include "shardloop/optimizers.h"
 #include "shardloop/queues.h"
 #include "shardloop/replicas.h"
+#include "shardloop/saver.h"
 #include "shardloop/schedules.h"
 #include "shardloop/session.h"
 #include "shardloop/shape.h"
 #include "shardloop/spatial.h"
 #include "shardloop/tensor.h"
 #include "shardloop/topology.h"
+#include "shardloop/training_hooks.h"
 #include "shardloop/variable.h"

@@ -43,6 +43,11 @@ def log(level: int, msg: Any, *args: Any, **kwargs: Any) -> None:
     _emit(level, msg, args, kwargs)
 
 
+def log_from_core(level: int, message: bytes) -> None:
+    """The sink of the C++ library's messages."""
+    _emit(level, message.decode(errors="backslashreplace"), (), {})
+
+
 def _at_level(level: int) -> Callable[..., None]:
     return lambda msg, *args, **kwargs: _emit(level, msg, args, kwargs)
 
