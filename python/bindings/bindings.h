@@ -93,17 +93,43 @@ void note_python_line(const Graph& graph);
 /// Raises what TensorFlow raises while a graph is built: ValueError, TypeError and the like.
 [[noreturn]] void raise_build_error(const Error& error);
 
+/// Surrounds a builder's call. In eager mode it provides a graph that lasts for this call alone,
+/// and whose ops run as they are added; a scope, which must last longer, is opened without one.
+class BuilderCall {
+ public:
+  BuilderCall(nb::handle graph, bool opens_scope);
+  ~BuilderCall();
+  BuilderCall(const BuilderCall&) = delete;
+  BuilderCall& operator=(const BuilderCall&) = delete;
+
+  const Graph& graph() const { return graph_; }
+  /// As `raise_build_error`, but an op that ran eagerly raises one of `tf.errors`.
+  [[noreturn]] void raise(const Error& error) const;
+
+ private:
+  Graph graph_;
+  const BuilderCall* outer_;
+};
+
+struct Scope;
+
 template <class Result, class... Args>
 void def_builder(nb::module_& module, const char* name, Result (*build)(const Graph&, Args...)) {
-  module.def(name, [build](const Graph& graph, const nb::args& args) -> Result {
+  module.def(name, [build](nb::handle graph, const nb::args& args) -> nb::object {
     if (args.size() != sizeof...(Args)) nb::raise_type_error("wrong number of arguments");
-    note_python_line(graph);
+    const BuilderCall call(graph, std::same_as<Result, Scope>);
+    const auto apply = [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      return build(call.graph(), from_python<std::decay_t<Args>>(args[Index])...);
+    };
     try {
-      return [&]<std::size_t... Index>(std::index_sequence<Index...>) {
-        return build(graph, from_python<std::decay_t<Args>>(args[Index])...);
-      }(std::index_sequence_for<Args...>());
+      if constexpr (std::is_void_v<Result>) {
+        apply(std::index_sequence_for<Args...>());
+        return nb::none();
+      } else {
+        return nb::cast(apply(std::index_sequence_for<Args...>()));
+      }
     } catch (const Error& error) {
-      raise_build_error(error);
+      call.raise(error);
     }
   });
 }

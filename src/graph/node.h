@@ -22,6 +22,8 @@
 
 namespace shardloop::graph {
 
+class EagerLink;
+
 /// One output of a node.
 struct Edge {
   Node* node = nullptr;
@@ -118,6 +120,8 @@ class GraphData : public std::enable_shared_from_this<GraphData> {
   mutable std::shared_mutex mutex;
   std::deque<Node> nodes;
   std::unordered_map<std::string_view, Node*> nodes_by_name;
+  /// Set from the start if its variables and resources belong to the process, not to a session.
+  std::shared_ptr<EagerLink> eager;
 
   // The rest belongs to the building thread.
   std::deque<Region> regions;
