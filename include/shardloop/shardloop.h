@@ -26,6 +26,7 @@
 #include "shardloop/schedules.h"
 #include "shardloop/session.h"
 #include "shardloop/shape.h"
+#include "shardloop/sparse.h"
 #include "shardloop/spatial.h"
 #include "shardloop/tensor.h"
 #include "shardloop/topology.h"

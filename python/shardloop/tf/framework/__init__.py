@@ -8,6 +8,7 @@ from shardloop.tf.framework.graph import Graph, GraphKeys, get_default_graph
 from shardloop.tf.framework.indexed_slices import IndexedSlices
 from shardloop.tf.framework.scopes import control_dependencies, init_scope, name_scope
 from shardloop.tf.framework.shapes import Dimension, TensorShape
+from shardloop.tf.framework.sparse_tensor import SparseTensor
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
 from shardloop.tf.framework.variables import Variable
 
@@ -20,6 +21,7 @@ __all__ = [
     "GraphKeys",
     "IndexedSlices",
     "Operation",
+    "SparseTensor",
     "Tensor",
     "TensorLike",
     "TensorShape",

@@ -4,7 +4,17 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, TensorShape, add_op, get_default_graph, nest, op
+from shardloop.tf.framework import (
+    SparseTensor,
+    Tensor,
+    TensorShape,
+    add_op,
+    constant,
+    dtypes,
+    get_default_graph,
+    nest,
+    op,
+)
 from shardloop.tf.framework.nest import Composite
 
 
@@ -16,6 +26,34 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
 @export(v1=["placeholder_with_default"])
 def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Tensor:
     return op("PlaceholderWithDefault", input, shape=TensorShape(shape), name=name)
+
+
+@export(v1=["sparse_placeholder", "sparse.placeholder"])
+def sparse_placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> SparseTensor:
+    """It is fed a SparseTensorValue. A size of None or -1 is unknown."""
+
+    def part(suffix: str) -> str | None:
+        return None if name is None else f"{name}/{suffix}"
+
+    if shape is not None and not isinstance(shape, (Tensor, TensorShape)):
+        shape = TensorShape([None if size == -1 else size for size in shape])
+    known = TensorShape(None)
+    if isinstance(shape, Tensor):
+        rank = shape.shape.with_rank(1).as_list()[0]
+        dense_shape = placeholder_with_default(op("Cast", shape, DstT=dtypes.int64), [rank])
+    else:
+        known = TensorShape(shape)
+        rank = known.rank
+        if known.is_fully_defined():
+            sizes = constant(known.as_list(), dtypes.int64)
+            dense_shape = placeholder_with_default(sizes, [rank], part("shape"))
+        else:
+            dense_shape = placeholder(dtypes.int64, [rank], part("shape"))
+    values = placeholder(dtype, [None], part("values"))
+    indices = placeholder(dtypes.int64, [None, rank], part("indices"))
+    result = SparseTensor(indices, values, dense_shape)
+    result.set_shape(known)
+    return result
 
 
 @export("identity")
