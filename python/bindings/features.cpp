@@ -1,0 +1,60 @@
+// Parsing Examples.
+
+#include "bindings.h"
+#include "shardloop/parsing.h"
+
+namespace shardloop::python {
+namespace {
+
+// Each is a tuple: key, dtype, shape (None if sparse), default, and `allow_missing` (None unless it
+// is a sequence).
+FeatureSpecs feature_specs(nb::handle rows) {
+  FeatureSpecs specs;
+  for (const nb::handle row : rows) {
+    FeatureSpec& spec = specs[from_python<std::string>(row[0])];
+    const auto dtype = from_python<DType>(row[1]);
+    const auto shape = from_python<Shape>(row[2]);
+    const std::optional<Operand> fallback = operand(from_python<std::optional<Value>>(row[3]));
+    if (row[2].is_none()) {
+      spec = VarLenFeature{dtype};
+    } else if (row[4].is_none()) {
+      spec = FixedLenFeature{shape, dtype, fallback};
+    } else {
+      spec = FixedLenSequenceFeature{shape, dtype, from_python<bool>(row[4]), fallback};
+    }
+  }
+  return specs;
+}
+
+// A sparse tensor is a tuple of its parts.
+nb::dict parsed_dict(const ParsedFeatures& parsed) {
+  nb::dict found;
+  for (const auto& [key, part] : parsed.sparse) {
+    found[nb::cast(key)] = nb::make_tuple(part.indices, part.values, part.dense_shape);
+  }
+  for (const auto& [key, value] : parsed.dense) found[nb::cast(key)] = value;
+  return found;
+}
+
+void bind_features(nb::module_& module) {
+  def_builder(module, "parse_example",
+              [](const Graph&, const Value& serialized, const nb::list& features,
+                 const std::optional<Value>& names, const Name& name) {
+                return parsed_dict(
+                    parse_example(serialized, feature_specs(features), {operand(names)}, name));
+              });
+  def_builder(module, "parse_sequence_example",
+              [](const Graph&, const Value& serialized, const nb::list& context,
+                 const nb::list& lists, const std::optional<Value>& names, const Name& name) {
+                const ParsedSequences parsed =
+                    parse_sequence_example(serialized, feature_specs(context), feature_specs(lists),
+                                           {operand(names)}, name);
+                return nb::make_tuple(parsed_dict(parsed.context), parsed_dict(parsed.lists),
+                                      parsed_dict({parsed.lengths}));
+              });
+}
+
+const Area kFeaturesArea(bind_features);
+
+}  // namespace
+}  // namespace shardloop::python
