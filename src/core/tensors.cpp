@@ -8,6 +8,7 @@
 #include "core/dtypes.h"
 #include "core/memory.h"
 #include "core/shapes.h"
+#include "core/stored_types.h"
 
 namespace shardloop {
 namespace {
@@ -17,18 +18,18 @@ void expect_static(const Shape& shape) {
 }
 
 template <class T, class Number>
-T convert_exactly(Number value) {
+T convert_exactly(Number value, DType dtype) {
   if constexpr (std::is_same_v<T, std::string>) {
     invalid("the number {} cannot be used as a string", value);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return BFloat16(static_cast<float>(value));
-  } else if constexpr (std::is_floating_point_v<T>) {
-    return static_cast<T>(value);
+  } else if constexpr (!std::is_integral_v<T>) {
+    return cast_element<T>(value);
   } else {
     const auto wide = static_cast<long double>(value);
     if (wide != std::trunc(wide) || wide < std::numeric_limits<T>::min() ||
         wide > std::numeric_limits<T>::max()) {
-      invalid("{} cannot be represented as {}", value, kDTypeOf<T>);
+      invalid("{} cannot be represented as {}", value, dtype);
     }
     return static_cast<T>(value);
   }
@@ -36,12 +37,29 @@ T convert_exactly(Number value) {
 
 template <class Number>
 Tensor make_scalar(DType dtype, Number value) {
-  return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
-    return Tensor::scalar(convert_exactly<T>(value));
+  Tensor scalar = uninitialized_tensor(dtype, {});
+  const auto store = [&]<class T>(std::type_identity<T>) {
+    *reinterpret_cast<T*>(scalar.bytes()) = convert_exactly<T>(value, dtype);
+  };
+  is_stored_only(dtype) ? visit_stored_type(dtype, store) : visit_dtype(dtype, store);
+  return scalar;
+}
+
+std::string stored_element_text(const Tensor& tensor, std::int64_t index) {
+  return visit_stored_type(tensor.dtype(), [&]<class T>(std::type_identity<T>) {
+    const T element = reinterpret_cast<const T*>(tensor.bytes())[index];
+    if constexpr (kIsComplex<T>) {
+      return fmt::format("{}{:+}j", element.real(), element.imag());
+    } else if constexpr (std::is_integral_v<T>) {
+      return fmt::format("{}", element);
+    } else {
+      return fmt::format("{}", static_cast<float>(element));
+    }
   });
 }
 
 std::string element_text(const Tensor& tensor, std::int64_t index) {
+  if (is_stored_only(tensor.dtype())) return stored_element_text(tensor, index);
   return visit_dtype(tensor.dtype(), [&]<class T>(std::type_identity<T>) {
     const T& element = tensor.data<T>()[index];
     if constexpr (std::is_same_v<T, std::string>) {
@@ -111,7 +129,6 @@ void Tensor::expect_size(std::int64_t size) const {
 std::string to_string(const Tensor& tensor) {
   constexpr std::int64_t kShown = 8;
   if (!tensor.has_value()) return "<no value>";
-  if (is_stored_only(tensor.dtype())) return fmt::format("{}{}", tensor.dtype(), tensor.shape());
   std::string text = fmt::format("{}{} {{", tensor.dtype(), tensor.shape());
   for (std::int64_t i = 0; i < std::min(tensor.size(), kShown); ++i) {
     text += (i > 0 ? ", " : "") + element_text(tensor, i);
@@ -150,7 +167,9 @@ Tensor index_tensor(DType dtype, Shape shape, const Dims& values) {
   if (dtype == DType::kInt64) return Tensor::of(std::move(shape), values);
   if (dtype != DType::kInt32) invalid("expected int32 or int64, not {}", dtype);
   std::vector<std::int32_t> narrow(values.size());
-  std::ranges::transform(values, narrow.begin(), convert_exactly<std::int32_t, std::int64_t>);
+  std::ranges::transform(values, narrow.begin(), [&](std::int64_t value) {
+    return convert_exactly<std::int32_t>(value, dtype);
+  });
   return Tensor::of(std::move(shape), narrow);
 }
 
@@ -161,6 +180,11 @@ Dims index_values(const Tensor& tensor) {
 }
 
 double element_as_double(const Tensor& tensor, std::int64_t index) {
+  if (is_stored_only(tensor.dtype())) {
+    return visit_stored_type(tensor.dtype(), [&]<class T>(std::type_identity<T>) {
+      return cast_element<double>(reinterpret_cast<const T*>(tensor.bytes())[index]);
+    });
+  }
   return visit_dtype(tensor.dtype(), [&]<class T>(std::type_identity<T>) -> double {
     if constexpr (std::is_same_v<T, std::string>) {
       invalid("a string cannot be used as a number");

@@ -97,7 +97,9 @@ ValueInfos OpUse::infer() const {
   for (int i = 0; i < input_count(); ++i) {
     const InputDef& input = input_def(i);
     if (!input.types.contains(dtype(i))) {
-      mistyped("'{}' must be {}, not {}", input.name, describe(input.types), dtype(i));
+      const bool stored = is_stored_only(dtype(i));
+      mistyped("'{}' must be {}, not {}{}", input.name, describe(input.types), dtype(i),
+               stored ? ", which is only stored and moved; cast it first" : "");
     }
     if (!input.shared) continue;
     if (first_shared < 0) first_shared = i;

@@ -3,11 +3,35 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/dtypes.h"
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "core/tensors.h"
 
 namespace shardloop::ir {
+namespace {
+
+bool is_complex_type(DType dtype) {
+  return dtype == DType::kComplex64 || dtype == DType::kComplex128;
+}
+
+// The type that a stored-only one is cast through on its way to or from `other`.
+DType cast_partner(DType stored, DType other) {
+  if (is_complex_type(stored) && is_complex_type(other)) return other;
+  switch (stored) {
+    case DType::kFloat16:
+    case DType::kComplex64: return DType::kFloat32;
+    case DType::kComplex128: return DType::kFloat64;
+    case DType::kUInt32: return DType::kInt64;
+    case DType::kUInt64:
+      if (other == DType::kFloat64 || other == DType::kComplex128) return DType::kFloat64;
+      if (other == DType::kFloat16 || other == DType::kComplex64) return DType::kFloat32;
+      return is_floating(other) ? DType::kFloat32 : DType::kInt64;
+    default: return DType::kInt32;
+  }
+}
+
+}  // namespace
 
 Val scalar_like(Val like, double number) {
   return like.builder().constant(scalar_tensor(like.dtype(), number));
@@ -34,6 +58,14 @@ Val elementwise(Prim prim, Vals operands) {
 
 Val cast(Val x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  if (is_stored_only(x.dtype())) {
+    return cast(x.builder().emit(Prim::kCast, {x}, cast_partner(x.dtype(), dtype), x.shape()),
+                dtype);
+  }
+  if (is_stored_only(dtype)) {
+    return x.builder().emit(Prim::kCast, {cast(x, cast_partner(dtype, x.dtype()))}, dtype,
+                            x.shape());
+  }
   if (x.dtype() != DType::kFloat32 && dtype != DType::kFloat32 &&
       (x.dtype() == DType::kBFloat16 || dtype == DType::kBFloat16)) {
     return cast(cast(x, DType::kFloat32), dtype);

@@ -19,6 +19,12 @@ using graph::Node;
 namespace ops {
 namespace {
 
+// Gradients pass through the stored-only types that are not whole, rather than vanish there.
+bool has_slope(DType dtype) {
+  return is_floating(dtype) || dtype == DType::kFloat16 || dtype == DType::kComplex64 ||
+         dtype == DType::kComplex128;
+}
+
 // Sparse parts stay sparse, unless one is dense.
 Gradient sum(const Gradients& parts) {
   if (parts.size() <= 1) return parts.empty() ? Gradient() : parts[0];
@@ -91,7 +97,7 @@ Gradients GradientContext::each(const std::vector<std::function<Gradient()>>& bu
 
 bool is_differentiable(Edge edge) {
   const DType dtype = edge.info().dtype;
-  return is_floating(dtype == DType::kResource ? edge.node->state_info().dtype : dtype);
+  return has_slope(dtype == DType::kResource ? edge.node->state_info().dtype : dtype);
 }
 
 std::set<Edge> sources(const Edges& ys, Inside inside) {
@@ -172,7 +178,7 @@ std::vector<Gradient> gradients(const std::vector<Value>& ys, const std::vector<
   const graph::CallScope scope(graph, name, "gradients");
   ops::Gradients seeds(ys.size());
   for (std::size_t i = 0; i < ys.size(); ++i) {
-    if (!is_floating(ys[i].dtype())) continue;
+    if (!has_slope(ys[i].dtype())) continue;
     const bool given = !options.seeds.empty() && options.seeds[i];
     const Value seed = given ? options.seeds[i] : ones_like(ys[i], "grad_ys");
     if (seed.dtype() != ys[i].dtype() || !seed.shape().is_compatible_with(ys[i].shape())) {

@@ -12,7 +12,7 @@ std::atomic<CallbackRunner> callback_runner{nullptr};
 ValueInfos infer_callback(const OpUse& op) {
   ValueInfos outputs;
   for (const DType dtype : op.attr<std::vector<DType>>("Tout")) {
-    if (!kTensors.contains(dtype)) invalid("a function cannot return {}", dtype);
+    if (!graph::kHeld.contains(dtype)) invalid("a function cannot return {}", dtype);
     outputs.push_back({dtype, Shape::unknown()});
   }
   return outputs;

@@ -21,7 +21,7 @@ void define_region_op(OpTable& table, std::string_view name, graph::Form form,
                       graph::GradientRule gradient) {
   table.push_back({
       .name = name,
-      .inputs = {list_of("input", kTensors | TypeSet{DType::kResource}, false)},
+      .inputs = {list_of("input", graph::kHeld | TypeSet{DType::kResource}, false)},
       .infer = [](const OpUse&) -> ValueInfos {
         invalid("this op has regions; build it with cond, while_loop or replicate");
       },
@@ -100,7 +100,7 @@ void define_control_flow_ops(OpTable& table) {
       .name = "_Arg",
       .attrs = {required("dtype", DType()), required("shape", Shape())},
       .infer = [](const OpUse& op) -> ValueInfos {
-        return {{dtype_attr(op, "dtype", kTensors), op.attr<Shape>("shape")}};
+        return {{dtype_attr(op, "dtype", graph::kHeld), op.attr<Shape>("shape")}};
       },
       .gradient = no_gradient,
       .form = graph::Form::kParameter,

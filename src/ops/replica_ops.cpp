@@ -59,7 +59,7 @@ ValueInfos infer_tuple(const OpUse& op) {
   }
   ValueInfos outputs;
   for (std::size_t i = 0; i < dtypes.size(); ++i) {
-    if (!kTensors.contains(dtypes[i]) || !shapes[i].is_static()) {
+    if (!graph::kHeld.contains(dtypes[i]) || !shapes[i].is_static()) {
       invalid("a queue cannot carry {}{}: shapes must be fully known", dtypes[i], shapes[i]);
     }
     outputs.push_back({dtypes[i], shapes[i]});

@@ -6,6 +6,7 @@
 #include "core/dtypes.h"
 #include "graph/scopes.h"
 #include "ops/rules.h"
+#include "ops/stored_types.h"
 
 namespace shardloop {
 namespace ops {
@@ -122,7 +123,7 @@ void define_source_ops(OpTable& table) {
       .name = "Placeholder",
       .attrs = {required("dtype", DType()), {"shape", Shape::unknown()}},
       .infer = [](const OpUse& op) -> ValueInfos {
-        return {{dtype_attr(op, "dtype", kTensors), op.attr<Shape>("shape")}};
+        return {{dtype_attr(op, "dtype", graph::kHeld), op.attr<Shape>("shape")}};
       },
       .gradient = no_gradient,
       .form = graph::Form::kPlaceholder,
@@ -205,7 +206,7 @@ void define_source_ops(OpTable& table) {
       .takes_dynamic = true,
   });
   define_filled_like(table, "ZerosLike", kTensors, false);
-  define_filled_like(table, "OnesLike", kNumbers | kBools, true);
+  define_filled_like(table, "OnesLike", kNumbers | kBools | kStoredOnly, true);
   table.push_back({
       .name = "Fill",
       .inputs = {static_input("dims"), {"value"}},

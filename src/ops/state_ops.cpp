@@ -53,7 +53,7 @@ void define_state_ops(OpTable& table) {
         .name = name,
         .attrs = {required("dtype", DType()), required("shape", Shape())},
         .infer = [](const OpUse& op) -> ValueInfos {
-          dtype_attr(op, "dtype", kTensors);
+          dtype_attr(op, "dtype", graph::kHeld);
           const auto& shape = op.attr<Shape>("shape");
           if (!shape.is_static()) invalid("a variable needs a fully known shape, not {}", shape);
           return {{DType::kResource, {}}};

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/errors.h"
+#include "ops/stored_types.h"
 
 namespace shardloop::ops {
 
@@ -36,6 +37,7 @@ const OpTable& op_table() {
     define_update_ops(defs);
     define_control_flow_ops(defs);
     define_replica_ops(defs);
+    admit_stored_types(defs);
     return defs;
   }();
   return table;

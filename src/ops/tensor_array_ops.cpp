@@ -81,7 +81,7 @@ void define_tensor_array_ops(OpTable& table) {
         if (const auto size = op.integer(0); size && *size < 0)
           invalid("'size' cannot be {}", *size);
         // Whatever takes its place may have any rank.
-        return {{dtype_attr(op, "dtype", kTensors), Shape::unknown()}};
+        return {{dtype_attr(op, "dtype", graph::kHeld), Shape::unknown()}};
       },
       .gradient = no_gradient,
       .lower = [](const Lowering& op) -> Vals {

@@ -6,6 +6,7 @@
 
 #include "core/dtypes.h"
 #include "ops/rules.h"
+#include "ops/stored_types.h"
 
 namespace shardloop {
 namespace ops {
@@ -49,7 +50,7 @@ void define_test(OpTable& table, std::string_view name, const Formula& formula) 
 }
 
 ValueInfos infer_cast(const OpUse& op) {
-  ValueInfo info{dtype_attr(op, "DstT", kNumbers | kBools), op.shape(0)};
+  ValueInfo info{dtype_attr(op, "DstT", kNumbers | kBools | kStoredOnly), op.shape(0)};
   if (is_index(info.dtype)) info.ints = op.info(0).ints;
   // An integer limit of a floating range is cast first.
   if (const auto& ints = op.info(0).ints;
@@ -189,7 +190,7 @@ void define_unary_ops(OpTable& table) {
   });
   table.push_back({
       .name = "Cast",
-      .inputs = {{"x", kNumbers | kBools}},
+      .inputs = {{"x", kNumbers | kBools | kStoredOnly}},
       .attrs = {required("DstT", DType())},
       .infer = infer_cast,
       .gradient = [](const GradientContext& c) -> Gradients {

@@ -1,6 +1,5 @@
 """What the graph API does that TensorFlow 2.15 in v1 mode does not."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -10,15 +9,13 @@ from shardloop.settings import settings
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: tf.constant(1, tf.float16),
-        lambda: tf.constant(np.int8(1)),
-        lambda: tf.placeholder(tf.complex64),
-        lambda: tf.get_variable("v", [], tf.uint32),
-        lambda: tf.raw_ops.Cast(x=1, DstT=tf.int16),
+        lambda: tf.constant(1, tf.variant),
+        lambda: tf.placeholder(tf.resource),
+        lambda: tf.get_variable("v", [], tf.variant),
     ],
 )
 def test_a_type_that_tensors_cannot_hold_is_refused_by_name(build):
-    with pytest.raises(TypeError, match=r"Shardloop has no \w+ tensors; use one of these: float32"):
+    with pytest.raises(TypeError, match=r"Shardloop has no \w+ tensors"):
         build()
 
 

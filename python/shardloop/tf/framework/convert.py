@@ -47,7 +47,7 @@ def constant(
         last = (
             flat[-1:] if flat.size else np.full(1, b"" if flat.dtype == object else 0, flat.dtype)
         )
-        array = np.concatenate([flat, last.repeat(missing)]).reshape(sizes)
+        array = np.concatenate([flat, last.repeat(missing)], dtype=flat.dtype).reshape(sizes)
     return _core.add_op(get_default_graph(), "Const", [], {"value": array}, name).outputs[0]
 
 

@@ -1,4 +1,4 @@
-"""Element types. All of TensorFlow's have a name, but tensors hold only the engine's."""
+"""Element types. Ops compute in eight of them, and only hold, move and cast the other numbers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 from shardloop.exports import export
 
 _REFERENCE = 100  # What TensorFlow adds to a type's number for a reference variable's type.
-_HELD = ("float32", "float64", "bfloat16", "int32", "int64", "uint8", "bool", "string")
 _by_number: dict[int, DType] = {}
 _by_name: dict[str, DType] = {}
 
@@ -189,7 +188,8 @@ def as_dtype(type_value: Any) -> DType:
         found = _PYTHON_TYPES[type_value]
     elif isinstance(type_value, np.dtype) or any(type_value is t for t in (str, bytes, object)):
         numpy_type = np.dtype(type_value)
-        found = string if numpy_type.kind in "OSUT" else _by_name.get(numpy_type.name)
+        name = (numpy_type.metadata or {}).get("quantized", numpy_type.name)
+        found = string if numpy_type.kind in "OSUT" else _by_name.get(name)
     elif isinstance(type_value, type) and issubclass(type_value, np.generic):
         return as_dtype(np.dtype(type_value))
     if found is None:
@@ -200,8 +200,12 @@ def as_dtype(type_value: Any) -> DType:
 def held_dtype(type_value: Any) -> DType:
     """The same, as a type that tensors can hold. Raises TypeError for any other."""
     dtype = as_dtype(type_value).base_dtype
-    if dtype.name not in _HELD:
-        raise TypeError(
-            f"Shardloop has no {dtype.name} tensors; use one of these: {', '.join(_HELD)}"
-        )
+    if not dtype.is_numpy_compatible:
+        raise TypeError(f"Shardloop has no {dtype.name} tensors")
     return dtype
+
+
+def array_dtype(dtype: DType) -> np.dtype[Any]:
+    """NumPy's type for it. That of a quantised one is an integer, marked for `as_dtype`."""
+    plain: np.dtype[Any] = np.dtype(dtype.as_numpy_dtype)
+    return np.dtype(plain, metadata={"quantized": dtype.name}) if dtype.is_quantized else plain

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardloop.tf.framework import dtypes
-from shardloop.tf.framework.dtypes import DType, held_dtype
+from shardloop.tf.framework.dtypes import DType, array_dtype, held_dtype
 from shardloop.tf.framework.shapes import Dimension, TensorShape
 
 _SEQUENCES = (list, tuple, range, TensorShape)
@@ -77,13 +77,17 @@ def _from_python(value: Any, dtype: DType | None) -> NDArray[Any]:
     if dtype is dtypes.string or (dtype is None and array.dtype.kind in "SU"):
         return as_strings(value)
     dtype = dtype or _natural_dtype(array, value)
-    allowed = "b" if dtype.is_bool else "biu" if dtype.is_integer else "biufOV"
+    whole = dtype.is_integer or dtype.is_quantized
+    if dtype is dtypes.uint64 and all(type(leaf) is int and leaf >= 0 for leaf in _leaves(value)):
+        # NumPy would choose float64 for small integers among large ones.
+        array = np.array(value, np.uint64 if array.dtype.kind != "O" else object)
+    allowed = "b" if dtype.is_bool else "biu" if whole else "biufOV" + "c" * dtype.is_complex
     if array.size > 0 and array.dtype.kind not in allowed:
         shown = array.reshape(-1)[:1].tolist()[0]
         raise TypeError(f"Expected {dtype.name}, but got {shown!r} of type '{array.dtype.name}'")
     with np.errstate(over="ignore"):
-        result = array.astype(dtype.as_numpy_dtype)
-    if dtype.is_integer and not np.array_equal(result, array):
+        result = array.astype(array_dtype(dtype))
+    if whole and not np.array_equal(result, array):
         raise TypeError(f"{array[result != array].flat[0]} does not fit in {dtype.name}")
     return result
 
@@ -103,6 +107,7 @@ def as_array(value: Any, dtype: Any = None) -> NDArray[Any]:
     dtype = dtype or held_dtype(array.dtype)
     if dtype is dtypes.string:
         return as_strings(array)
-    if array.dtype.kind in "SUc":
+    if array.dtype.kind in ("SU" if dtype.is_complex else "SUc"):
         raise TypeError(f"Expected {dtype.name}, but got an array of {array.dtype.name}")
-    return array.astype(dtype.as_numpy_dtype, copy=False)
+    array = array.astype(dtype.as_numpy_dtype, copy=False)
+    return array.view(array_dtype(dtype)) if dtype.is_quantized or array.dtype.metadata else array

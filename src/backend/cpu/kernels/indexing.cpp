@@ -1,6 +1,7 @@
 // Kernels that take or give indices.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -199,9 +200,15 @@ std::unique_ptr<Kernel> make_check_range(const Signature& op) {
 }
 
 std::unique_ptr<Kernel> make_gather(const Signature& op) {
-  return visit_dtype(op.result().dtype, [&]<class T>(std::type_identity<T>) {
-    return std::unique_ptr<Kernel>(std::make_unique<GatherKernel<T>>(op));
-  });
+  const DType dtype = op.result().dtype;
+  if (dtype == DType::kString) return std::make_unique<GatherKernel<std::string>>(op);
+  switch (size_of(dtype)) {
+    case 1: return std::make_unique<GatherKernel<std::uint8_t>>(op);
+    case 2: return std::make_unique<GatherKernel<std::uint16_t>>(op);
+    case 4: return std::make_unique<GatherKernel<std::uint32_t>>(op);
+    case 8: return std::make_unique<GatherKernel<std::uint64_t>>(op);
+    default: return std::make_unique<GatherKernel<std::array<std::uint64_t, 2>>>(op);
+  }
 }
 
 std::unique_ptr<Kernel> make_scatter_add(const Signature& op) {

@@ -8,6 +8,7 @@
 
 #include "backend/cpu/gemm_kernels.h"
 #include "backend/cpu/kernels/loops.h"
+#include "backend/cpu/kernels/stored_types.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/move_loops.cpp"
@@ -89,6 +90,7 @@ void move_bits(const Move& move) {
 
 Move::Loop find_move(DType dtype) {
   if (dtype == DType::kString) return move_elements<std::string>;
+  if (dtype == DType::kComplex128) return wide_move_loop();
   switch (size_of(dtype)) {
     case 1: return move_bits<std::uint8_t>;
     case 2: return move_bits<std::uint16_t>;

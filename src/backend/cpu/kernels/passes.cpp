@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/cpu/kernels/formulas.h"
+#include "backend/cpu/kernels/stored_types.h"
 #include "core/errors.h"
 
 namespace shardloop::cpu {
@@ -62,7 +63,13 @@ std::int64_t work_of(Prim prim, DType dtype) {
 }
 
 Call::Loop loop_of(Prim prim, DType from, DType to) {
-  if (prim == Prim::kCast) return cast_loop(from, to);
+  if (from == DType::kComplex128 && to == from) {
+    return prim == Prim::kSelect ? wide_select_loop() : wide_copy_loop();
+  }
+  if (prim == Prim::kCast) {
+    const Call::Loop stored = from == to ? nullptr : stored_cast_loop(from, to);
+    return stored != nullptr ? stored : cast_loop(from, to);
+  }
   for (const auto find : {arithmetic_loop, math_loop, plain_loop}) {
     if (const Call::Loop loop = find(prim, from)) return loop;
   }
@@ -207,7 +214,8 @@ Passes::Passes(const ir::Fusion& fusion, const std::vector<DType>& input_dtypes)
     const DType dtype = values[value].dtype;
     const int copy = static_cast<int>(values.size());
     values.push_back({dtype, false});
-    passes.push_back({cast_loop(dtype, dtype), {value}, {copy}, work_of(Prim::kCast, dtype)});
+    passes.push_back(
+        {loop_of(Prim::kCast, dtype, dtype), {value}, {copy}, work_of(Prim::kCast, dtype)});
     return copy;
   };
   for (const int value : fusion.outputs) {
