@@ -178,7 +178,7 @@ std::vector<Gradient> gradients(const std::vector<Value>& ys, const std::vector<
   const graph::CallScope scope(graph, name, "gradients");
   ops::Gradients seeds(ys.size());
   for (std::size_t i = 0; i < ys.size(); ++i) {
-    if (!has_slope(ys[i].dtype())) continue;
+    if (!ops::has_slope(ys[i].dtype())) continue;
     const bool given = !options.seeds.empty() && options.seeds[i];
     const Value seed = given ? options.seeds[i] : ones_like(ys[i], "grad_ys");
     if (seed.dtype() != ys[i].dtype() || !seed.shape().is_compatible_with(ys[i].shape())) {
