@@ -20,14 +20,14 @@ using ir::Vals;
 
 namespace {
 
-void expect_at_top(const Node& node, std::string_view verb) {
-  if (node.region == nullptr) return;
+void expect_at_top(const Request& request, const Node& node, std::string_view verb) {
+  if (node.region == nullptr || request.region != nullptr) return;
   invalid("{} is inside a branch, loop or replicated computation, and cannot be {}",
           node.describe(), verb);
 }
 
-void expect_tensor(Edge edge, std::string_view verb) {
-  expect_at_top(*edge.node, verb);
+void expect_tensor(const Request& request, Edge edge, std::string_view verb) {
+  expect_at_top(request, *edge.node, verb);
   if (edge.info().dtype != DType::kResource) return;
   invalid("{} is a variable's handle, and cannot be {}", edge.node->describe(), verb);
 }
@@ -35,6 +35,14 @@ void expect_tensor(Edge edge, std::string_view verb) {
 std::vector<Node*> needed_nodes(const Request& request) {
   std::set<Edge> fed;
   for (const FedValue& feed : request.feeds) fed.insert(feed.edge);
+  if (request.region != nullptr) {
+    std::vector<Node*> nodes;
+    for (const Edge capture : request.region->captures) {
+      if (capture.node->def->name == "Const") nodes.push_back(capture.node);
+    }
+    nodes.insert(nodes.end(), request.region->live.begin(), request.region->live.end());
+    return nodes;
+  }
   std::vector<Node*> roots = request.targets;
   for (const Edge fetch : request.fetches) {
     if (!fed.contains(fetch)) roots.push_back(fetch.node);
@@ -46,6 +54,22 @@ std::uint8_t queue_use(const std::vector<Node*>& nodes) {
   std::uint8_t use = 0;
   for (const Node* node : nodes) use |= node->queue_use();
   return use;
+}
+
+// Moves the nodes that are `wanted`, and all that they depend on, to the front.
+void run_first(std::vector<Node*>& nodes, bool (*wanted)(const Node&)) {
+  std::vector<Node*> roots = nodes;
+  std::erase_if(roots, [&](const Node* node) { return !wanted(*node); });
+  if (roots.empty()) return;
+  const std::vector<Node*> early = dependencies(std::move(roots), [](Edge) { return true; });
+  std::ranges::stable_partition(nodes, [&](const Node* node) {
+    return std::ranges::binary_search(early, node->id, {}, &Node::id);
+  });
+}
+
+// Input is taken before all else, so a step that finds none has written nothing.
+bool takes_input(const Node& node) {
+  return node.def->name == "IteratorGetNext" || node.def->name == "MakeIterator";
 }
 
 // One thread runs a program, so if it has both ends of a queue, the filling must come first.
@@ -63,13 +87,8 @@ void order_queue_ends(std::vector<Node*>& nodes, std::uint8_t use) {
     std::ranges::stable_partition(nodes, [&](const Node* node) { return !is_late(node); });
   }
   if ((use & graph::kFillsInfeed) != 0 && (use & graph::kDrainsInfeed) != 0) {
-    std::vector<Node*> fillers = nodes;
-    std::erase_if(fillers,
-                  [](Node* node) { return (node->queue_use() & graph::kFillsInfeed) == 0; });
-    const std::vector<Node*> early = dependencies(std::move(fillers), [](Edge) { return true; });
-    std::ranges::stable_partition(nodes, [&](const Node* node) {
-      return std::ranges::binary_search(early, node->id, {}, &Node::id);
-    });
+    run_first(nodes,
+              [](const Node& node) { return (node.queue_use() & graph::kFillsInfeed) != 0; });
   }
 }
 
@@ -79,11 +98,12 @@ Lowerer::Lowerer(const Request& request, Evaluator evaluator, Lowered& lowered)
     : request_(request), lowered_(lowered), builder_(lowered.program), ops_(builder_, evaluator) {}
 
 void Lowerer::run() {
-  for (const Edge fetch : request_.fetches) expect_tensor(fetch, "fetched");
-  for (const Node* target : request_.targets) expect_at_top(*target, "run by itself");
+  for (const Edge fetch : request_.fetches) expect_tensor(request_, fetch, "fetched");
+  for (const Node* target : request_.targets) expect_at_top(request_, *target, "run by itself");
   add_feeds();
   std::vector<Node*> nodes = needed_nodes(request_);
   lowered_.queue_use = queue_use(nodes);
+  if (request_.region == nullptr) run_first(nodes, takes_input);
   order_queue_ends(nodes, lowered_.queue_use);
   StateScope scope([&](const Node& state) { return initial_value(state); });
   lower_nodes(nodes, scope);
@@ -104,7 +124,7 @@ void Lowerer::run() {
 
 void Lowerer::add_feeds() {
   for (const FedValue& feed : request_.feeds) {
-    expect_tensor(feed.edge, "fed");
+    expect_tensor(request_, feed.edge, "fed");
     const graph::ValueInfo& wanted = feed.edge.info();
     if (feed.dtype != wanted.dtype || !feed.shape.is_compatible_with(wanted.shape)) {
       invalid("{}: it is {}{}, and cannot be fed {}{}", feed.edge.node->describe(), wanted.dtype,

@@ -26,6 +26,9 @@ struct Request {
   /// Keys the random ops that have no seed.
   std::int64_t entropy = 0;
   std::function<bool(const graph::Node&)> is_initialized;
+  /// If set, this finished region is run by itself. Its parameters are fed, and so is whatever it
+  /// captures, apart from constants and variables.
+  const graph::Region* region = nullptr;
 };
 
 struct Lowered {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <random>
 #include <shared_mutex>
 
 #include "compiler/lower.h"
@@ -10,28 +9,12 @@
 #include "core/key.h"
 #include "ir/print.h"
 #include "runtime/limits.h"
-#include "runtime/session_host.h"
+#include "runtime/session_access.h"
+#include "runtime/workspace.h"
 
 namespace shardloop {
 
 using graph::Access;
-using runtime::Cell;
-using runtime::CellUse;
-
-namespace runtime {
-
-/// A cached program, bound to a session's variables.
-struct Compiled {
-  std::unique_ptr<const cpu::Executable> executable;
-  std::vector<Cell*> cells;  // By state slot.
-  std::vector<Cell*> written;
-  std::vector<CellUse> uses;
-  std::vector<const graph::Node*> uninitialized;
-  std::uint8_t queue_use = 0;
-};
-
-}  // namespace runtime
-
 using runtime::Compiled;
 
 namespace {
@@ -50,11 +33,6 @@ SessionOptions checked(const SessionOptions& options) {
   return options;
 }
 
-std::int64_t fresh_entropy() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::int64_t>()(device);
-}
-
 }  // namespace
 
 class Session::State {
@@ -62,31 +40,30 @@ class Session::State {
   State(const Graph& graph, const SessionOptions& options)
       : graph_(graph),
         data_(Access::data(graph)),
-        cores_(checked(options).cores),
         optimize_(options.optimize),
-        engine_(options.threads == 0 ? ThreadPool::shared()
-                                     : std::make_shared<ThreadPool>(options.threads),
-                options.optimize),
-        programs_(options.cached_programs),
-        queues_(monitor_, options.cores, options.queue_bytes) {}
+        workspace_(std::make_shared<runtime::Workspace>(graph, checked(options))),
+        programs_(options.cached_programs) {}
+  ~State() { workspace_->close(); }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
 
   std::vector<Tensor> run(const Fetches& fetches, const Feeds& feeds, const RunOptions& options) {
     std::shared_ptr<const Compiled> compiled;
     try {
-      const runtime::Patience patience(monitor_, options);
+      const runtime::Patience patience(workspace_->monitor(), options);
       patience.check();
       compiled = program_for(fetches, feeds);
       return spread(execute(*compiled, feeds, patience), fetches);
     } catch (...) {
       if (compiled != nullptr ? compiled->queue_use != 0 : would_use_queues(fetches, feeds)) {
-        queues_.close(std::current_exception());
+        workspace_->queues().close(std::current_exception());
       }
       throw;
     }
   }
 
   Explanation explain(const Fetches& fetches, const Feeds& feeds, std::string_view pass) {
-    ir::Program program = lower(fetches, feeds).program;
+    ir::Program program = workspace_->lower(request_for(fetches, feeds)).program;
     const compiler::Memory memory = compiler::run_passes(
         program, {cpu::evaluate, optimize_, pass.empty() ? passes().back() : pass});
     Explanation explanation{
@@ -99,11 +76,7 @@ class Session::State {
   }
 
   std::int64_t compilations() const { return compilations_.load(); }
-  void reset_queues() { queues_.reset(); }
-  void close() {
-    monitor_.close();
-    resources_.clear();
-  }
+  const std::shared_ptr<runtime::Workspace>& workspace() const { return workspace_; }
 
  private:
   graph::Node& own(graph::Node& node) const {
@@ -117,11 +90,8 @@ class Session::State {
     return edge;
   }
 
-  compiler::Request request_for(const Fetches& fetches, const Feeds& feeds) {
-    compiler::Request request{
-        .cores = cores_, .entropy = entropy_, .is_initialized = [this](const graph::Node& node) {
-          return store_.is_initialized(node);
-        }};
+  compiler::Request request_for(const Fetches& fetches, const Feeds& feeds) const {
+    compiler::Request request;
     for (const Fetch& fetch : fetches.list) {
       if (fetch.value) {
         request.fetches.push_back(own(fetch.value));
@@ -150,12 +120,6 @@ class Session::State {
     return compiler::queue_use(request) != 0;
   }
 
-  compiler::Lowered lower(const Fetches& fetches, const Feeds& feeds) {
-    const compiler::Request request = request_for(fetches, feeds);
-    const std::shared_lock lock(data_.mutex);
-    return compiler::lower(request, cpu::evaluate);
-  }
-
   Key key_for(const Fetches& fetches, const Feeds& feeds) const {
     Key key;
     key.add(fetches.list.size());
@@ -174,8 +138,7 @@ class Session::State {
 
   std::shared_ptr<const Compiled> cached(const Key& key) {
     std::shared_ptr<const Compiled> compiled = programs_.find(key.bytes());
-    const auto has_changed = [&](const graph::Node* node) { return store_.is_initialized(*node); };
-    if (compiled != nullptr && std::ranges::any_of(compiled->uninitialized, has_changed)) return {};
+    if (compiled != nullptr && !workspace_->is_current(*compiled)) return {};
     return compiled;
   }
 
@@ -186,18 +149,7 @@ class Session::State {
     const std::lock_guard lock(compiling_);
     if (auto found = cached(key)) return found;
 
-    auto compiled = std::make_shared<Compiled>();
-    compiler::Lowered lowered = lower(fetches, feeds);
-    for (std::size_t slot = 0; slot < lowered.state.size(); ++slot) {
-      Cell* cell = compiled->cells.emplace_back(&store_.cell(*lowered.state[slot]));
-      const bool writes = lowered.program.state[slot].written;
-      compiled->uses.push_back({cell, writes});
-      if (writes) compiled->written.push_back(cell);
-    }
-    std::ranges::sort(compiled->uses, {}, &CellUse::cell);
-    compiled->uninitialized = std::move(lowered.uninitialized);
-    compiled->queue_use = lowered.queue_use;
-    compiled->executable = engine_.compile(std::move(lowered.program));
+    std::shared_ptr<const Compiled> compiled = workspace_->compile(request_for(fetches, feeds));
     ++compilations_;
     programs_.put(key.bytes(), compiled);
     return compiled;
@@ -209,13 +161,7 @@ class Session::State {
     parameters.reserve(feeds.size() + compiled.cells.size());
     for (const Feed& feed : feeds)
       parameters.push_back(const_cast<std::byte*>(feed.tensor.bytes()));
-    for (Cell* cell : compiled.cells) parameters.push_back(cell->value.bytes());
-    runtime::VariableStore::Claim claim(store_, compiled.uses);
-    claim.acquire(patience);
-    runtime::SessionHost host(engine_, queues_, resources_, claim, patience, compiled.queue_use);
-    std::vector<Tensor> values = engine_.run(*compiled.executable, parameters, host);
-    for (Cell* cell : compiled.written) cell->initialized.store(true, std::memory_order_release);
-    return values;
+    return workspace_->execute(compiled, std::move(parameters), patience);
   }
 
   // Leaves an empty place for each op that was fetched.
@@ -231,17 +177,11 @@ class Session::State {
 
   Graph graph_;
   graph::GraphData& data_;
-  int cores_;
   bool optimize_;
-  std::int64_t entropy_ = fresh_entropy();
-  runtime::Engine engine_;
+  std::shared_ptr<runtime::Workspace> workspace_;
   std::mutex compiling_;
   runtime::LruCache<Compiled> programs_;
   std::atomic<std::int64_t> compilations_{0};
-  runtime::Monitor monitor_;
-  runtime::VariableStore store_{monitor_};
-  runtime::CoreQueues queues_;
-  graph::Resources resources_;
 };
 
 Fetch::Fetch(const Variable& variable)
@@ -274,7 +214,12 @@ Explanation Session::explain(const Fetches& fetches, const Feeds& feeds, std::st
 }
 
 std::int64_t Session::compilations() const { return state().compilations(); }
-void Session::reset_queues() { state().reset_queues(); }
-void Session::close() { state().close(); }
+void Session::reset_queues() { state().workspace()->queues().reset(); }
+void Session::close() { state().workspace()->close(); }
+
+const std::shared_ptr<runtime::Workspace>& runtime::SessionAccess::workspace(
+    const Session& session) {
+  return session.state().workspace();
+}
 
 }  // namespace shardloop

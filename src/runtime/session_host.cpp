@@ -17,7 +17,7 @@ std::vector<Tensor> cloned(std::vector<Tensor> tensors) {
 }  // namespace
 
 std::vector<Tensor> SessionHost::call(const ir::OpCall& call, const std::vector<Tensor>& inputs) {
-  if (!call.def->host) return engine_.run(call, inputs, *this);
+  if (!call.def->host) return workspace_.engine().run(call, inputs, *this);
   if (!call.def->effect) return compiler::run_on_host(*call.def, call.attrs, inputs);
   const bool starts = call.def->name == "ConfigureDistributedTPU";
   if (starts || call.def->name == "ShutdownDistributedTPU") {

@@ -3,10 +3,7 @@
 #include <cstdint>
 
 #include "backend/cpu/host.h"
-#include "graph/resources.h"
-#include "runtime/core_queues.h"
-#include "runtime/engine.h"
-#include "runtime/variable_store.h"
+#include "runtime/workspace.h"
 
 namespace shardloop::runtime {
 
@@ -14,25 +11,26 @@ namespace shardloop::runtime {
 /// what it waits for may need them.
 class SessionHost final : public cpu::Host, public graph::RunState {
  public:
-  SessionHost(Engine& engine, CoreQueues& queues, graph::Resources& resources,
-              VariableStore::Claim& claim, const Patience& patience, std::uint8_t queue_use)
-      : engine_(engine),
-        queues_(queues),
-        resources_(resources),
+  SessionHost(Workspace& workspace, VariableStore::Claim& claim, const Patience& patience,
+              std::uint8_t queue_use)
+      : workspace_(workspace),
+        queues_(workspace.queues()),
         claim_(claim),
         patience_(patience),
         queue_use_(queue_use) {}
 
+  Workspace& workspace() const { return workspace_; }
+  const Patience& patience() const { return patience_; }
+
   void poll() override { patience_.check(); }
-  graph::Resources& resources() override { return resources_; }
+  graph::Resources& resources() override { return workspace_.resources(); }
   std::vector<Tensor> call(const ir::OpCall& call, const std::vector<Tensor>& inputs) override;
   void enqueue(ir::Queue queue, std::int64_t core, const Item& item) override;
   void dequeue(ir::Queue queue, std::int64_t core, FunctionRef<void(const Item&)> take) override;
 
  private:
-  Engine& engine_;
+  Workspace& workspace_;
   CoreQueues& queues_;
-  graph::Resources& resources_;
   VariableStore::Claim& claim_;
   const Patience& patience_;
   std::uint8_t queue_use_;

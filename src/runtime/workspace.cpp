@@ -1,0 +1,84 @@
+#include "runtime/workspace.h"
+
+#include <algorithm>
+#include <random>
+#include <shared_mutex>
+#include <utility>
+
+#include "runtime/session_host.h"
+
+namespace shardloop::runtime {
+namespace {
+
+std::int64_t fresh_entropy() {
+  std::random_device device;
+  return std::uniform_int_distribution<std::int64_t>()(device);
+}
+
+}  // namespace
+
+Workspace::Workspace(Graph graph, const SessionOptions& options)
+    : graph_(std::move(graph)),
+      entropy_(fresh_entropy()),
+      engine_(options.threads == 0 ? ThreadPool::shared()
+                                   : std::make_shared<ThreadPool>(options.threads),
+              options.optimize),
+      queues_(monitor_, options.cores, options.queue_bytes) {}
+
+compiler::Lowered Workspace::lower(compiler::Request request) {
+  request.cores = queues_.cores();
+  request.entropy = entropy_;
+  request.is_initialized = [this](const graph::Node& node) { return store_.is_initialized(node); };
+  const std::shared_lock lock(graph::Access::data(graph_).mutex);
+  return compiler::lower(request, cpu::evaluate);
+}
+
+std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request) {
+  const bool is_region = request.region != nullptr;
+  compiler::Lowered lowered = lower(std::move(request));
+  auto compiled = std::make_shared<Compiled>();
+  for (std::size_t slot = 0; slot < lowered.state.size(); ++slot) {
+    if (is_region && lowered.state[slot]->def->random) {
+      compiled->cells.push_back(nullptr);
+      continue;
+    }
+    Cell* cell = compiled->cells.emplace_back(&store_.cell(*lowered.state[slot]));
+    const bool writes = lowered.program.state[slot].written;
+    compiled->uses.push_back({cell, writes});
+    if (writes) compiled->written.push_back(cell);
+  }
+  std::ranges::sort(compiled->uses, {}, &CellUse::cell);
+  compiled->uninitialized = std::move(lowered.uninitialized);
+  compiled->queue_use = lowered.queue_use;
+  compiled->executable = engine_.compile(std::move(lowered.program));
+  return compiled;
+}
+
+bool Workspace::is_current(const Compiled& compiled) {
+  return std::ranges::none_of(compiled.uninitialized, [&](const graph::Node* node) {
+    return store_.is_initialized(*node);
+  });
+}
+
+std::vector<Tensor> Workspace::execute(const Compiled& compiled, std::vector<std::byte*> parameters,
+                                       const Patience& patience, std::int64_t step) {
+  std::vector<std::int64_t> steps(compiled.cells.size() - compiled.uses.size(), step);
+  std::int64_t* next_step = steps.data();
+  for (Cell* cell : compiled.cells) {
+    parameters.push_back(cell != nullptr ? cell->value.bytes()
+                                         : reinterpret_cast<std::byte*>(next_step++));
+  }
+  VariableStore::Claim claim(store_, compiled.uses);
+  claim.acquire(patience);
+  SessionHost host(*this, claim, patience, compiled.queue_use);
+  std::vector<Tensor> values = engine_.run(*compiled.executable, parameters, host);
+  for (Cell* cell : compiled.written) cell->initialized.store(true, std::memory_order_release);
+  return values;
+}
+
+void Workspace::close() {
+  monitor_.close();
+  resources_.clear();
+}
+
+}  // namespace shardloop::runtime

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "compiler/lower.h"
+#include "graph/resources.h"
+#include "runtime/core_queues.h"
+#include "runtime/engine.h"
+#include "runtime/variable_store.h"
+
+namespace shardloop::runtime {
+
+/// A program, bound to a workspace's variables.
+struct Compiled {
+  std::unique_ptr<const cpu::Executable> executable;
+  /// By state slot. Null for a random op whose step the caller gives.
+  std::vector<Cell*> cells;
+  std::vector<Cell*> written;
+  std::vector<CellUse> uses;
+  std::vector<const graph::Node*> uninitialized;
+  std::uint8_t queue_use = 0;
+};
+
+/// What a session's programs run in: its variables, queues and resources. Threads that work for a
+/// session share the ownership of it, and find it closed once the session is gone. Thread-safe.
+class Workspace : public std::enable_shared_from_this<Workspace> {
+ public:
+  Workspace(Graph graph, const SessionOptions& options);
+
+  const Graph& graph() const { return graph_; }
+  Engine& engine() { return engine_; }
+  Monitor& monitor() { return monitor_; }
+  VariableStore& store() { return store_; }
+  CoreQueues& queues() { return queues_; }
+  graph::Resources& resources() { return resources_; }
+
+  /// These two fill in what `request` says of the session.
+  compiler::Lowered lower(compiler::Request request);
+  std::shared_ptr<const Compiled> compile(compiler::Request request);
+  /// False once a variable that it took to be uninitialised has a value.
+  bool is_current(const Compiled& compiled);
+
+  /// `parameters` holds the address of each feed. The random ops of a region that is run by itself
+  /// start from `step`, so that what they draw does not depend on the order of the calls.
+  std::vector<Tensor> execute(const Compiled& compiled, std::vector<std::byte*> parameters,
+                              const Patience& patience, std::int64_t step = 0);
+
+  void close();
+
+ private:
+  Graph graph_;
+  std::int64_t entropy_;
+  Engine engine_;
+  Monitor monitor_;
+  VariableStore store_{monitor_};
+  CoreQueues queues_;
+  graph::Resources resources_;
+};
+
+}  // namespace shardloop::runtime
