@@ -38,6 +38,8 @@ class InfeedQueue {
   Operation split_and_enqueue(const std::vector<Value>& batch, const Name& name = {});
   /// A host op that sends each core its own list.
   Operation enqueue(const std::vector<std::vector<Value>>& shards, const Name& name = {});
+  /// Makes those two send shard `i` to `cores[i]`, for replicas whose cores were assigned.
+  void send_to(Dims cores);
   /// Takes the next item, inside a computation with as many replicas as there are shards.
   std::vector<Value> dequeue(const Name& name = {});
 
@@ -46,6 +48,7 @@ class InfeedQueue {
   std::vector<TensorSpec> specs_;
   std::vector<TensorSpec> shard_specs_;
   InfeedOptions options_;
+  Dims cores_;
   bool has_enqueue_ = false;
   bool has_dequeue_ = false;
 };

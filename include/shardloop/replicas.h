@@ -1,6 +1,7 @@
 #pragma once
 
-// One computation on several of a session's virtual cores. Replica `i` runs on core `i`.
+// One computation on several of a session's virtual cores. Replica `i` runs on core `i`, unless
+// cores are assigned.
 //
 // The computation is called once, to build its ops, and follows the rules of control_flow.h.
 // Values from outside are shared by all replicas. Each replica writes to its own copy of a
@@ -11,6 +12,7 @@
 
 #include "shardloop/control_flow.h"
 #include "shardloop/graph.h"
+#include "shardloop/partition.h"
 
 namespace shardloop {
 
@@ -19,6 +21,12 @@ namespace shardloop {
 std::vector<Results> replicate(const Graph& graph, const Computation& computation,
                                const std::vector<std::vector<Value>>& inputs,
                                const Name& name = {});
+
+/// The same, on these cores, of which none may be given twice. They may be empty.
+std::vector<Results> replicate_on(const Graph& graph, const CoreAssignment& cores,
+                                  const Computation& computation,
+                                  const std::vector<std::vector<Value>>& inputs,
+                                  const Name& name = {});
 
 /// Runs `computation` on one core.
 Results rewrite(const Graph& graph, const Computation& computation,
@@ -31,6 +39,7 @@ struct ShardOptions {
   Dims output_axes;  ///< The axis that each output is joined on; 0.
   /// Where false, an output is replica 0's alone; true. A single entry stands for all.
   std::vector<bool> from_all_shards;
+  CoreAssignment cores;
 };
 
 /// Splits `inputs` evenly among replicas and joins their outputs. Scalars are stacked.

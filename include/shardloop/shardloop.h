@@ -20,6 +20,7 @@
 #include "shardloop/operand.h"
 #include "shardloop/ops.h"
 #include "shardloop/optimizers.h"
+#include "shardloop/partition.h"
 #include "shardloop/queues.h"
 #include "shardloop/replicas.h"
 #include "shardloop/saver.h"

@@ -38,12 +38,17 @@ void define_queues(nb::module_& module) {
   const nb::class_<InfeedQueue> infeed(module, "InfeedQueue");
   def_builder(module, "infeed_queue", make_infeed);
   def_builder(module, "infeed_split",
-              [](const Graph&, const nb::object& queue, const Values& batch, const Name& name) {
+              [](const Graph&, const nb::object& queue, const Values& batch, const Dims& cores,
+                 const Name& name) {
+                infeed_of(queue).send_to(cores);
                 return infeed_of(queue).split_and_enqueue(batch, name);
               });
   def_builder(module, "infeed_enqueue",
               [](const Graph&, const nb::object& queue, const std::vector<Values>& shards,
-                 const Name& name) { return infeed_of(queue).enqueue(shards, name); });
+                 const Dims& cores, const Name& name) {
+                infeed_of(queue).send_to(cores);
+                return infeed_of(queue).enqueue(shards, name);
+              });
   def_builder(module, "infeed_dequeue",
               [](const Graph&, const nb::object& queue, const Name& name) {
                 return infeed_of(queue).dequeue(name);
@@ -63,14 +68,30 @@ void define_topology(nb::module_& module) {
               });
 }
 
+void define_partitions(nb::module_& module) {
+  def_builder(module, "topology_of", [](const Graph&, int cores) {
+    const std::string bytes = Topology::of_cores(cores).serialize();
+    return nb::bytes(bytes.data(), bytes.size());
+  });
+  def_builder(module, "assign_cores",
+              [](const Graph&, const nb::bytes& topology, int replicas, const Dims& shape,
+                 const Dims& stride) {
+                return assign_cores(Topology::parse({topology.c_str(), topology.size()}),
+                                    {replicas, shape, stride});
+              });
+  def_builder(module, "parts_of",
+              [](const Graph&, const Value& x, const Dims& ways) { return parts_of(x, ways); });
+}
+
 void bind_replicas(nb::module_& module) {
   def_builder(module, "replicate", replicate);
+  def_builder(module, "replicate_on", replicate_on);
   def_builder(module, "shard",
               [](const Graph& graph, const Computation& computation, const Values& inputs,
                  int shards, const Dims& input_axes, const Dims& output_axes,
-                 const std::vector<bool>& from_all, const Name& name) {
+                 const std::vector<bool>& from_all, const CoreAssignment& cores, const Name& name) {
                 return shard(graph, computation, inputs,
-                             {shards, input_axes, output_axes, from_all}, name);
+                             {shards, input_axes, output_axes, from_all, cores}, name);
               });
   def_builder(module, "device_loop", device_loop);
   def_builder(module, "cross_replica_sum",
@@ -79,6 +100,7 @@ void bind_replicas(nb::module_& module) {
               });
   define_queues(module);
   define_topology(module);
+  define_partitions(module);
 }
 
 const Area kReplicasArea(bind_replicas);

@@ -317,6 +317,19 @@ class InfeedQueue: ...
 def replicate(
     graph: Graph, computation: _Computation, inputs: list[list[Tensor]], name: _Name, /
 ) -> list[_Results]: ...
+def replicate_on(
+    graph: Graph,
+    cores: list[list[int]],
+    computation: _Computation,
+    inputs: list[list[Tensor]],
+    name: _Name,
+    /,
+) -> list[_Results]: ...
+def topology_of(graph: Graph, cores: int, /) -> bytes: ...
+def assign_cores(
+    graph: Graph, topology: bytes, replicas: int, shape: list[int], stride: list[int], /
+) -> list[list[int]]: ...
+def parts_of(graph: Graph, x: Tensor, ways: list[int], /) -> list[Tensor]: ...
 def shard(
     graph: Graph,
     computation: _Computation,
@@ -325,6 +338,7 @@ def shard(
     input_axes: list[int],
     output_axes: list[int],
     from_all_shards: list[bool],
+    cores: list[list[int]],
     name: _Name,
     /,
 ) -> _Results: ...
@@ -345,10 +359,10 @@ def infeed_queue(
     graph: Graph, dtypes: Any, shapes: Any, shards: int, axes: list[int], /
 ) -> InfeedQueue: ...
 def infeed_split(
-    graph: Graph, queue: InfeedQueue, batch: Sequence[Tensor], name: _Name, /
+    graph: Graph, queue: InfeedQueue, batch: Sequence[Tensor], cores: list[int], name: _Name, /
 ) -> Operation: ...
 def infeed_enqueue(
-    graph: Graph, queue: InfeedQueue, shards: list[list[Tensor]], name: _Name, /
+    graph: Graph, queue: InfeedQueue, shards: list[list[Tensor]], cores: list[int], name: _Name, /
 ) -> Operation: ...
 def infeed_dequeue(graph: Graph, queue: InfeedQueue, name: _Name, /) -> list[Tensor]: ...
 def parse_topology(graph: Graph, serialized: bytes, /) -> tuple[list[int], int, int, list[int]]: ...

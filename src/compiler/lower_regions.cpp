@@ -85,6 +85,21 @@ void expect_static(Val value) {
        value.dtype(), value.shape());
 }
 
+// Points the queues of the instructions from `first` on at each replica's first core.
+void use_assigned_cores(ir::Program& program, std::size_t first, const Dims& cores, int replicas,
+                        int available) {
+  if (const std::int64_t last = std::ranges::max(cores); last >= available) {
+    invalid("core {} was assigned, but the session has {} cores", last, available);
+  }
+  for (std::size_t i = first; i < program.storage.size(); ++i) {
+    ir::Instr& instr = program.storage[i];
+    if (instr.prim != Prim::kEnqueue && instr.prim != Prim::kDequeue) continue;
+    for (std::size_t at = 0; at < cores.size(); at += cores.size() / replicas) {
+      instr.ints.push_back(cores[at]);
+    }
+  }
+}
+
 }  // namespace
 
 Lowerer::Threaded Lowerer::take_state(const Node& node, const StateScope& scope) {
@@ -409,7 +424,14 @@ Vals Lowerer::lower_replicate(const Node& node, StateScope& scope) {
   });
 
   Threaded state = take_state(node, scope);
+  const std::size_t first_instr = lowered_.program.storage.size();
   const Vals results = inline_region(region, params, state, scope);
+  if (const auto found = node.attrs.find("cores"); found != node.attrs.end()) {
+    blaming(node, [&] {
+      use_assigned_cores(lowered_.program, first_instr, std::get<Dims>(found->second), replicas,
+                         request_.cores);
+    });
+  }
   for (std::size_t i = 0; i < state.nodes.size(); ++i) {
     Val& value = state.values[i];
     if (!value || value.type().replicas == 1) continue;

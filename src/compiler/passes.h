@@ -13,6 +13,9 @@ namespace shardloop::compiler {
 /// Drops what neither a result nor an effect depends on, values carried by loops included.
 void prune(ir::Program& program);
 
+/// Replaces work on values that a replica divides among its cores with work on their parts.
+void partition(ir::Program& program);
+
 /// Computes the instructions whose operands are constants.
 void fold(ir::Program& program, Evaluator evaluator);
 /// The constant that one instruction folds to, if it should.

@@ -26,6 +26,7 @@ struct Pass {
 constexpr std::array kPasses{
     Pass{"lower", true, [](Unit&) {}},
     Pass{"prune", true, [](Unit& u) { prune(u.program); }},
+    Pass{"partition", true, [](Unit& u) { partition(u.program); }},
     Pass{"fold", false, [](Unit& u) { fold(u.program, u.options.evaluator); }},
     Pass{"simplify", false, [](Unit& u) { simplify(u.program, u.options.evaluator); }},
     Pass{"merge", false, [](Unit& u) { merge(u.program); }},

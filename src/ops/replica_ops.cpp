@@ -10,6 +10,8 @@ namespace {
 
 using ir::Queue;
 
+constexpr std::int64_t kMaxParts = 128;
+
 // For each replica, the row of `groups` that it is in.
 Dims group_of_each(const Dims& members, std::int64_t group_size, int replicas) {
   Dims groups(replicas, -1);
@@ -109,6 +111,18 @@ ValueInfos infer_infeed_enqueue(const OpUse& op) {
   return {};
 }
 
+ValueInfos infer_sharding(const OpUse& op) {
+  const auto& ways = op.attr<Dims>("ways");
+  op.expect_rank(0, static_cast<int>(ways.size()));
+  std::int64_t parts = 1;
+  for (const std::int64_t count : ways) {
+    if (count < 1 || count > kMaxParts || (parts *= count) > kMaxParts) {
+      invalid("a value has 1 to {} parts, and cannot be cut {} ways", kMaxParts, to_string(ways));
+    }
+  }
+  return like_first_input(op);
+}
+
 // These act on a session, so its host runs them itself.
 void define_system_op(OpTable& table, std::string_view name, const ValueInfos& outputs) {
   table.push_back({
@@ -143,6 +157,17 @@ void define_replica_ops(OpTable& table) {
       },
       .lower = lower_cross_replica_sum,
       .takes_dynamic = true,
+  });
+  table.push_back({
+      .name = "XlaSharding",
+      .inputs = {{"input"}},
+      .attrs = {required("ways", Dims())},
+      .infer = infer_sharding,
+      .gradient = pass_gradient,
+      .lower = [](const Lowering& op) -> Vals {
+        return {op.builder->emit(Prim::kPartition, {op[0]}, op.dtype(0), op.shape(0),
+                                 op.attr<Dims>("ways"))};
+      },
   });
   table.push_back({
       .name = "XlaReplicaId",

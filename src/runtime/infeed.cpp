@@ -1,5 +1,6 @@
 // Builds the ends of infeeds and outfeeds.
 
+#include <set>
 #include <utility>
 
 #include "core/errors.h"
@@ -95,10 +96,19 @@ Operation InfeedQueue::enqueue(const std::vector<std::vector<Value>>& shards, co
   for (int core = 0; core < options_.shards; ++core) {
     enqueues[core] =
         ops::call_in(graph_, "InfeedEnqueueTuple", {shards[core].begin(), shards[core].end()},
-                     host_attrs(shard_specs_, core), "enqueue");
+                     host_attrs(shard_specs_, cores_.empty() ? core : cores_[core]), "enqueue");
   }
   has_enqueue_ = true;
   return group(graph_, enqueues, scope.prefix());
+}
+
+void InfeedQueue::send_to(Dims cores) {
+  if (std::ssize(cores) != options_.shards ||
+      std::set(cores.begin(), cores.end()).size() != cores.size()) {
+    invalid("{} shards must each go to a core of their own, not {}", options_.shards,
+            to_string(cores));
+  }
+  cores_ = std::move(cores);
 }
 
 std::vector<Value> InfeedQueue::dequeue(const Name& name) {

@@ -54,6 +54,22 @@ void expect_entries(const List& list, std::size_t count, std::string_view option
   invalid("{} has {} entries, but {} are needed", option, list.size(), count);
 }
 
+Dims cores_in_turn(const CoreAssignment& cores, std::size_t replicas) {
+  expect_entries(cores, replicas, "the assignment of cores");
+  Dims all;
+  for (const Dims& own : cores) {
+    if (own.empty() || own.size() != cores[0].size())
+      invalid("replicas need equal numbers of cores");
+    for (const std::int64_t core : own) {
+      if (core < 0 || std::ranges::count(all, core) > 0) {
+        invalid("core {} does not exist, or is assigned twice", core);
+      }
+      all.push_back(core);
+    }
+  }
+  return all;
+}
+
 Value join_shards(const std::vector<Results>& shards, std::size_t output, std::int64_t axis) {
   std::vector<Operand> parts;
   parts.reserve(shards.size());
@@ -65,15 +81,23 @@ Value join_shards(const std::vector<Results>& shards, std::size_t output, std::i
 
 std::vector<Results> replicate(const Graph& graph, const Computation& computation,
                                const std::vector<std::vector<Value>>& inputs, const Name& name) {
+  return replicate_on(graph, {}, computation, inputs, name);
+}
+
+std::vector<Results> replicate_on(const Graph& graph, const CoreAssignment& cores,
+                                  const Computation& computation,
+                                  const std::vector<std::vector<Value>>& inputs, const Name& name) {
   // Like TensorFlow, it leaves the names of the ops inside as they would be outside.
   const std::string prefix = Access::data(graph).context.name_prefix;
   const graph::CallScope scope(graph, name, "replicate");
   graph::ValueInfos params;
   std::vector<Value> flat;
+  Dims assigned;
   try {
     if (!computation) invalid("a computation is needed");
     check_replicas(graph, std::ssize(inputs));
     flat = flatten(graph, inputs, params);
+    assigned = cores_in_turn(cores, inputs.size());
   } catch (const Error& error) {
     scope.blame(error);
   }
@@ -90,6 +114,7 @@ std::vector<Results> replicate(const Graph& graph, const Computation& computatio
   }
   graph::Node& node = add_region_node(Access::data(graph), ops::find_op("TPUReplicate"),
                                       Access::edges(flat), {&region}, outputs, scope.prefix());
+  if (!assigned.empty()) node.attrs["cores"] = assigned;
   const std::size_t each = region.results.size();
   std::vector<Results> results(replicas);
   for (int i = 0; i < replicas; ++i) results[i] = ops::results_of(node, i * each, (i + 1) * each);
@@ -114,7 +139,7 @@ Results shard(const Graph& graph, const Computation& computation, const std::vec
       parts[replica].push_back(pieces[replica]);
     }
   }
-  const std::vector<Results> shards = replicate(graph, computation, parts, name);
+  const std::vector<Results> shards = replicate_on(graph, options.cores, computation, parts, name);
   Results joined = shards[0];
   expect_entries(options.output_axes, joined.values.size(), "output_axes");
   std::vector<bool> from_all = options.from_all_shards;

@@ -61,7 +61,7 @@ def test_mistakes_in_a_computation():
         tpu.rewrite(lambda: tpu.rewrite(lambda: x))
     with pytest.raises(ValueError, match="replica 1"):
         tpu.replicate(lambda a: a, [[1], [1.0]])
-    with pytest.raises(NotImplementedError, match="device_assignment"):
+    with pytest.raises(TypeError, match="device_assignment"):
         tpu.rewrite(lambda: x, device_assignment=object())
     reference = tf.Variable(1.0)
     with pytest.raises(NotImplementedError, match="reference variable"):

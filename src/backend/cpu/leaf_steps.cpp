@@ -172,7 +172,9 @@ class TensorStep final : public Step {
 
   ir::Queue queue() const { return static_cast<ir::Queue>(ints_[0]); }
   std::int64_t core(const Lane& lane) const {
-    return ints_[1] == ir::kOwnCore ? lane.replica : ints_[1];
+    if (ints_[1] != ir::kOwnCore) return ints_[1];
+    // The replicas' cores follow, where they were assigned.
+    return ints_.size() > 2 ? ints_[2 + lane.replica] : lane.replica;
   }
 
   Action action_;

@@ -143,13 +143,7 @@ class InfeedQueue:
             shards = [[convert_to_tensor(x) for x in shard] for shard in sharded_inputs]
         self.set_configuration_from_sharded_input_tensors(shards)
         cores = self._cores(tpu_ordinal_function)
-        if sorted(cores) != list(range(len(shards))):
-            raise ValueError(
-                f"{len(shards)} shards must each go to a core of their own, not {cores}"
-            )
-        by_core = [shards[cores.index(core)] for core in range(len(shards))]
-        ops = _enqueues(_core.infeed_enqueue(graph, self._queue(graph), by_core, self._name))
-        return [ops[core] for core in cores]
+        return _enqueues(_core.infeed_enqueue(graph, self._queue(graph), shards, cores, self._name))
 
     def split_inputs_and_generate_enqueue_ops(
         self,
@@ -159,22 +153,20 @@ class InfeedQueue:
         tpu_ordinal_function: Callable[[int], int] | None = None,
     ) -> list[Operation]:
         """An op for each shard, which sends its part of a global batch."""
-        in_order = self._cores(tpu_ordinal_function) == self._cores(None)
-        refuse(
-            device_assignment=device_assignment,
-            tpu_ordinal_function=None if in_order else tpu_ordinal_function,
-        )
+        if tpu_ordinal_function is None and device_assignment is not None:
+            tpu_ordinal_function = device_assignment.tpu_ordinal
+        cores = self._cores(tpu_ordinal_function)
         graph = graph_of(inputs)
         with graph.as_default():
             batch = [convert_to_tensor(x) for x in inputs]
         self.set_configuration_from_input_tensors(batch)
-        return _enqueues(_core.infeed_split(graph, self._queue(graph), batch, self._name))
+        return _enqueues(_core.infeed_split(graph, self._queue(graph), batch, cores, self._name))
 
 
 def _enqueues(group: Operation) -> list[Operation]:
-    """The ops of each core. They come after whatever control dependencies were in force."""
+    """The op of each shard. They come after whatever control dependencies were in force."""
     ops = [op for op in group.control_inputs if op.name.startswith(f"{group.name}/")]
-    return sorted(ops, key=lambda op: op.get_attr("device_ordinal"))
+    return sorted(ops, key=lambda op: op._id)
 
 
 def _core_number(device_ordinal: int) -> int:

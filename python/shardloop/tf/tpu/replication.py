@@ -11,6 +11,7 @@ from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import Operation, Tensor, convert_to_tensor, nest
 from shardloop.tf.framework.graph import get_default_graph, graph_of
+from shardloop.tf.tpu.assignment import DeviceAssignment
 from shardloop.tf.tpu.calling import expect_arity, refuse, spellings, tensors_then_ops
 
 Results = tuple[list[Tensor], list[Operation]]
@@ -25,6 +26,12 @@ def _filled(structure: Any, tensors: Sequence[Tensor]) -> Any:
 
 def _leaves(structure: Any) -> list[Any]:
     return [x for x in nest.flatten(structure, expand_composites=True) if x is not None]
+
+
+def _cores_of(device_assignment: Any) -> list[list[int]]:
+    if device_assignment is not None and not isinstance(device_assignment, DeviceAssignment):
+        raise TypeError(f"device_assignment must be a DeviceAssignment, not {device_assignment!r}")
+    return [] if device_assignment is None else device_assignment._cores()
 
 
 class _Trace:
@@ -75,7 +82,7 @@ def replicate(
     xla_options: Any = None,
 ) -> list[Any]:
     """Runs `computation` once for each list of inputs, and gives each replica's result."""
-    refuse(device_assignment=device_assignment, maximum_shapes=maximum_shapes)
+    refuse(maximum_shapes=maximum_shapes)
     inputs = [[]] if inputs is None else inputs
     if not isinstance(inputs, list) or not all(isinstance(x, (list, tuple)) for x in inputs):
         raise TypeError(f"replicate needs a list of each replica's list of inputs, not {inputs!r}")
@@ -87,7 +94,8 @@ def replicate(
     with graph.as_default():
         flat = [[convert_to_tensor(x) for x in _leaves(own)] for own in inputs]
         trace = _Trace(computation, list(inputs[0]), infeed_queue, len(inputs))
-        return [trace.result(results) for results in _core.replicate(graph, trace, flat, name)]
+        each = _core.replicate_on(graph, _cores_of(device_assignment), trace, flat, name)
+        return [trace.result(results) for results in each]
 
 
 @spellings("rewrite")
@@ -118,7 +126,6 @@ def shard(
     xla_options: Any = None,
 ) -> list[Any]:
     """Splits `inputs` evenly among replicas, and joins their outputs."""
-    refuse(device_assignment=device_assignment)
     inputs = [] if inputs is None else inputs
     if not isinstance(inputs, list):
         raise TypeError(f"shard needs a list of inputs, or None, not {inputs!r}")
@@ -135,7 +142,10 @@ def shard(
     with graph.as_default():
         tensors = [convert_to_tensor(x) for x in inputs]
         trace = _Trace(computation, tensors, infeed_queue, shards)
-        values, ops = _core.shard(graph, trace, tensors, shards, split_on, joined_on, joined, name)
+        cores = _cores_of(device_assignment)
+        values, ops = _core.shard(
+            graph, trace, tensors, shards, split_on, joined_on, joined, cores, name
+        )
     return values or ops
 
 

@@ -75,3 +75,17 @@ class Topology:
 
     def tpu_device_ordinal_at_coordinates(self, device_coordinates: Any) -> int:
         return self._at(device_coordinates)[1]
+
+    def _task_name(self, device_coordinates: Any, job: str | None) -> str:
+        return f"{f'/job:{job}' if job else ''}/task:{self._at(device_coordinates)[0]}"
+
+    def cpu_device_name_at_coordinates(
+        self, device_coordinates: Any, job: str | None = None
+    ) -> str:
+        return f"{self._task_name(device_coordinates, job)}/device:CPU:0"
+
+    def tpu_device_name_at_coordinates(
+        self, device_coordinates: Any, job: str | None = None
+    ) -> str:
+        device = self._at(device_coordinates)[1]
+        return f"{self._task_name(device_coordinates, job)}/device:TPU:{device}"
