@@ -16,12 +16,15 @@ find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(hwy 1.0 REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(Protobuf 3.21 REQUIRED)
+find_library(SHARDLOOP_ISAL isal REQUIRED)
 
 add_library(shardloop INTERFACE)
 add_library(shardloop::shardloop ALIAS shardloop)
 target_include_directories(shardloop INTERFACE include)
 target_compile_features(shardloop INTERFACE cxx_std_20)
 
+add_subdirectory(proto)
 # From the bottom up: a room uses only those listed before it.
 foreach(room core io ir graph ops compiler backend/cpu runtime nn train)
   add_subdirectory(src/${room})

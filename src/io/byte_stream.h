@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
+
+#include "shardloop/records.h"
 
 namespace shardloop::io {
 
@@ -46,16 +48,9 @@ class ByteStream {
   std::size_t end_ = 0;
 };
 
-/// The bytes of a file or pipe, as they are stored.
-std::unique_ptr<ByteStream> open_file(const std::filesystem::path& path);
-
-bool starts_with_gzip(ByteStream& stream);
-
-/// Decompresses one gzip member, or several in a row. Reading throws DataLossError for corrupt
-/// data, a wrong checksum, or other bytes after the last member.
-std::unique_ptr<ByteStream> gunzip(std::unique_ptr<ByteStream> compressed);
-
-/// Throws the error that belongs to the `errno` value `number`.
-[[noreturn]] void fail_with_errno(int number, std::string_view action);
+/// The bytes of a file or pipe of `files()`, once `compression` is undone. Errors in compressed
+/// data do not name the path: see `throw_at_path`.
+std::unique_ptr<ByteStream> open_stream(const std::string& path,
+                                        Compression compression = Compression::kNone);
 
 }  // namespace shardloop::io

@@ -7,6 +7,9 @@
 #include <utility>
 
 #include "core/memory.h"
+#include "io/compression.h"
+#include "io/line_reader.h"
+#include "shardloop/file_system.h"
 
 namespace shardloop::io {
 namespace {
@@ -38,12 +41,17 @@ bool is_text(char letter) {
   return (letter >= ' ' && letter <= '~') || letter == '\t' || letter == '\n' || letter == '\r';
 }
 
+std::unique_ptr<ByteStream> open_input_stream(const std::string& path) {
+  if (is_folder(path)) invalid("this is a directory, not a file");
+  return open_stream(path);
+}
+
 }  // namespace
 
 InputFile::InputFile(const std::filesystem::path& path)
-    : stream_(open_file(path)), stored_size_(stream_->size_limit()) {
-  for (; gzip_layers_ < kMaxGzipLayers && starts_with_gzip(*stream_); ++gzip_layers_) {
-    stream_ = gunzip(std::move(stream_));
+    : stream_(open_input_stream(path.native())), stored_size_(stream_->size_limit()) {
+  for (; gzip_layers_ < kMaxGzipLayers && starts_with_gzip(stream_->peek(2)); ++gzip_layers_) {
+    stream_ = inflating(std::move(stream_), Compression::kGzip);
   }
 }
 
@@ -113,10 +121,7 @@ std::string_view recognize_contents(std::string_view start) {
   if (start.size() > kTarMagicOffset && start.substr(kTarMagicOffset).starts_with("ustar")) {
     return "a tar archive; unpack it first";
   }
-  if (constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-      start.starts_with(kByteOrderMark)) {
-    start.remove_prefix(kByteOrderMark.size());
-  }
+  if (start.starts_with(kByteOrderMark)) start.remove_prefix(kByteOrderMark.size());
   const std::size_t first = start.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos) return {};
   // Only the opening must be ASCII, since a page's title need not be.

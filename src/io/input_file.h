@@ -9,6 +9,7 @@
 
 #include "core/errors.h"
 #include "io/byte_stream.h"
+#include "io/paths.h"
 
 namespace shardloop::io {
 
@@ -56,7 +57,7 @@ auto parse_file(const std::filesystem::path& path, const Parse& parse) {
     file.expect_end();
     return result;
   } catch (const Error& error) {
-    throw_with_context(error, path.native());
+    throw_at_path(error, path.native());
   }
 }
 

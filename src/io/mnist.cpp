@@ -1,9 +1,9 @@
+#include <optional>
 #include <string_view>
-#include <system_error>
 
 #include "core/errors.h"
 #include "core/shapes.h"
-#include "io/byte_stream.h"
+#include "shardloop/file_system.h"
 #include "shardloop/idx.h"
 
 namespace shardloop {
@@ -26,10 +26,9 @@ struct SplitFiles {
 };
 
 void expect_folder(const fs::path& folder) {
-  std::error_code error;
-  const fs::file_status status = fs::status(folder, error);
-  if (error) io::fail_with_errno(error.value(), folder.native() + ": cannot open the folder");
-  if (!fs::is_directory(status)) {
+  const std::optional<FileInfo> info = files().stat(folder.native());
+  if (!info) fail(ErrorCode::kNotFound, "{}: cannot open the folder: there is none", folder.native());
+  if (!info->is_folder) {
     invalid("{}: this is a file; give the folder that holds all four files", folder.native());
   }
 }
@@ -43,13 +42,10 @@ fs::path find_file(const fs::path& folder, std::string_view split, const Content
   fs::path directory;
   for (const fs::path& path :
        {spelled('-', ""), spelled('.', ""), spelled('-', ".gz"), spelled('.', ".gz")}) {
-    std::error_code error;  // Reading the file reports any fault but its absence.
-    const fs::file_type type = fs::status(path, error).type();
-    if (type == fs::file_type::directory) {
-      directory = path;
-    } else if (type != fs::file_type::not_found) {
-      return path;
-    }
+    const std::optional<FileInfo> info = files().stat(path.native());
+    if (!info) continue;
+    if (!info->is_folder) return path;
+    directory = path;
   }
   if (directory.empty()) {
     fail(ErrorCode::kNotFound, "{}: no such file, with or without .gz", spelled('-', "").native());

@@ -1,12 +1,19 @@
-# libFuzzer targets, which need Clang:
+# A libFuzzer target for each NAME_fuzz.cpp. They need Clang:
 #   CXX=clang++-19 cmake --preset asan -B build/fuzz -DSHARDLOOP_FUZZ=ON
 #   cmake --build build/fuzz --target idx_fuzz && build/fuzz/tests/fuzz/idx_fuzz -max_total_time=30
 
 # The fuzzer steers by coverage of the code under test, so that is compiled again, instrumented.
 get_target_property(io_sources shardloop_io SOURCES)
+add_library(fuzzed_io OBJECT ${io_sources})
+target_include_directories(fuzzed_io PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+get_target_property(io_libraries shardloop_io LINK_LIBRARIES)
+target_link_libraries(fuzzed_io PUBLIC ${io_libraries})
+target_compile_options(fuzzed_io PUBLIC -fsanitize=fuzzer-no-link)
 
-add_executable(idx_fuzz idx_fuzz.cpp ${io_sources})
-target_include_directories(idx_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(idx_fuzz PRIVATE shardloop_core ZLIB::ZLIB)
-target_compile_options(idx_fuzz PRIVATE -fsanitize=fuzzer)
-target_link_options(idx_fuzz PRIVATE -fsanitize=fuzzer)
+file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzz.cpp)
+foreach(source ${fuzzers})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE fuzzed_io)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+endforeach()
