@@ -33,8 +33,9 @@ class RecordReader {
   /// The next record, which lasts until the next call, or nothing at the end. Memory grows with
   /// the bytes found, not the length claimed. A file that has grown since it ended reads on.
   ///
-  /// Throws DataLossError, with the path, record number (from 0) and offset, for a record that is corrupt
-  /// or cut short. Calling again throws the same, unless the rest of the record has arrived.
+  /// Throws DataLossError, with the path, record number (from 0) and offset, for a record that is
+  /// corrupt or cut short. Calling again throws the same, unless the rest of the record has
+  /// arrived.
   std::optional<std::string_view> next();
 
   /// How many records have been read, and where the next begins in the uncompressed data.

@@ -29,7 +29,8 @@ void bind_files(nb::module_& module) {
   module.def("schema_descriptors", [] { return to_bytes(io::schema_descriptors()); });
   module.def("serialize_tensor",
              [](const Tensor& tensor) { return to_bytes(io::serialize_tensor(tensor)); });
-  module.def("parse_tensor", [](const nb::bytes& bytes) { return io::parse_tensor(view_of(bytes)); });
+  module.def("parse_tensor",
+             [](const nb::bytes& bytes) { return io::parse_tensor(view_of(bytes)); });
 }
 
 const Area kFilesArea(bind_files);

@@ -27,7 +27,8 @@ struct SplitFiles {
 
 void expect_folder(const fs::path& folder) {
   const std::optional<FileInfo> info = files().stat(folder.native());
-  if (!info) fail(ErrorCode::kNotFound, "{}: cannot open the folder: there is none", folder.native());
+  if (!info)
+    fail(ErrorCode::kNotFound, "{}: cannot open the folder: there is none", folder.native());
   if (!info->is_folder) {
     invalid("{}: this is a file; give the folder that holds all four files", folder.native());
   }

@@ -35,9 +35,7 @@ std::string folder_of(std::string_view path) {
   return std::string(path.substr(0, at_top ? slash + 1 : slash));
 }
 
-std::string name_of(std::string_view path) {
-  return std::string(path.substr(path.rfind('/') + 1));
-}
+std::string name_of(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
 
 bool is_absolute_path(std::string_view path) {
   return path.starts_with('/') || !url_root(path).empty();

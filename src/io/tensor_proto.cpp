@@ -49,7 +49,8 @@ auto visit_number_list(DType dtype, const Visit& visit) {
   using P = TensorProto;
   using std::int32_t, std::int64_t, std::uint16_t, std::uint32_t, std::uint64_t;
   switch (dtype) {
-    case DType::kFloat32: return visit(NumberList<float, float>{&P::float_val, &P::mutable_float_val});
+    case DType::kFloat32:
+      return visit(NumberList<float, float>{&P::float_val, &P::mutable_float_val});
     case DType::kFloat64:
       return visit(NumberList<double, double>{&P::double_val, &P::mutable_double_val});
     case DType::kComplex64:
@@ -61,16 +62,22 @@ auto visit_number_list(DType dtype, const Visit& visit) {
       return visit(NumberList<uint16_t, int32_t>{&P::half_val, &P::mutable_half_val});
     case DType::kBool: return visit(NumberList<bool, bool>{&P::bool_val, &P::mutable_bool_val});
     case DType::kInt8:
-    case DType::kQInt8: return visit(NumberList<std::int8_t, int32_t>{&P::int_val, &P::mutable_int_val});
+    case DType::kQInt8:
+      return visit(NumberList<std::int8_t, int32_t>{&P::int_val, &P::mutable_int_val});
     case DType::kUInt8:
-    case DType::kQUInt8: return visit(NumberList<std::uint8_t, int32_t>{&P::int_val, &P::mutable_int_val});
+    case DType::kQUInt8:
+      return visit(NumberList<std::uint8_t, int32_t>{&P::int_val, &P::mutable_int_val});
     case DType::kInt16:
-    case DType::kQInt16: return visit(NumberList<std::int16_t, int32_t>{&P::int_val, &P::mutable_int_val});
+    case DType::kQInt16:
+      return visit(NumberList<std::int16_t, int32_t>{&P::int_val, &P::mutable_int_val});
     case DType::kUInt16:
-    case DType::kQUInt16: return visit(NumberList<uint16_t, int32_t>{&P::int_val, &P::mutable_int_val});
+    case DType::kQUInt16:
+      return visit(NumberList<uint16_t, int32_t>{&P::int_val, &P::mutable_int_val});
     case DType::kInt32:
-    case DType::kQInt32: return visit(NumberList<int32_t, int32_t>{&P::int_val, &P::mutable_int_val});
-    case DType::kInt64: return visit(NumberList<int64_t, int64_t>{&P::int64_val, &P::mutable_int64_val});
+    case DType::kQInt32:
+      return visit(NumberList<int32_t, int32_t>{&P::int_val, &P::mutable_int_val});
+    case DType::kInt64:
+      return visit(NumberList<int64_t, int64_t>{&P::int64_val, &P::mutable_int64_val});
     case DType::kUInt32:
       return visit(NumberList<uint32_t, uint32_t>{&P::uint32_val, &P::mutable_uint32_val});
     case DType::kUInt64:
@@ -113,7 +120,8 @@ Tensor unpack_elements(std::string_view content, DType dtype, const Shape& shape
   if (const std::size_t needed = shape.elements() * size_of(dtype); content.size() != needed) {
     invalid("a TensorProto of {}{} needs {} bytes, not {}", dtype, shape, needed, content.size());
   }
-  if (dtype == DType::kBool && std::ranges::any_of(content, [](char c) { return c != 0 && c != 1; })) {
+  if (dtype == DType::kBool &&
+      std::ranges::any_of(content, [](char c) { return c != 0 && c != 1; })) {
     invalid("the TensorProto has a bool that is neither 0 nor 1");
   }
   Tensor tensor = uninitialized_tensor(dtype, shape);
@@ -193,8 +201,9 @@ Tensor from_proto(const TensorProto& message, std::int64_t max_bytes) {
   }
   const Shape shape = from_proto(message.tensor_shape());
   if (!shape.is_static()) invalid("the TensorProto's shape, {}, is not fully known", shape);
-  return message.tensor_content().empty() ? expand_listed(message, *dtype, shape, max_bytes)
-                                          : unpack_elements(message.tensor_content(), *dtype, shape);
+  return message.tensor_content().empty()
+             ? expand_listed(message, *dtype, shape, max_bytes)
+             : unpack_elements(message.tensor_content(), *dtype, shape);
 }
 
 std::string serialize_tensor(const Tensor& tensor, TensorEncoding encoding) {

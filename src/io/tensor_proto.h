@@ -14,7 +14,8 @@ class TensorShapeProto;
 
 namespace shardloop::io {
 
-/// The most memory that a TensorProto may ask for. A few bytes can stand for any number of elements.
+/// The most memory that a TensorProto may ask for. A few bytes can stand for any number of
+/// elements.
 inline constexpr std::int64_t kMaxProtoTensorBytes = std::int64_t{1} << 31U;
 
 enum class TensorEncoding : std::uint8_t {
@@ -32,7 +33,8 @@ Shape from_proto(const proto::TensorShapeProto& message);
 Tensor from_proto(const proto::TensorProto& message, std::int64_t max_bytes = kMaxProtoTensorBytes);
 
 /// The same, to and from the message's bytes.
-std::string serialize_tensor(const Tensor& tensor, TensorEncoding encoding = TensorEncoding::kUsual);
+std::string serialize_tensor(const Tensor& tensor,
+                             TensorEncoding encoding = TensorEncoding::kUsual);
 Tensor parse_tensor(std::string_view bytes, std::int64_t max_bytes = kMaxProtoTensorBytes);
 
 }  // namespace shardloop::io

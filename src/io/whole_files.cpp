@@ -41,7 +41,8 @@ void publish_file(const std::string& path, FunctionRef<void(WritableFile&)> fill
   }
 }
 
-// The paths in `folder` whose names match `pattern`. As in a shell, one that we may not read is empty.
+// The paths in `folder` whose names match `pattern`. As in a shell, one that we may not read is
+// empty.
 void add_matches(const std::string& folder, const std::string& pattern,
                  std::vector<std::string>& found) {
   try {
@@ -121,7 +122,8 @@ std::vector<std::string> glob(const std::string& pattern) {
     }
     begin = end + 1;
   }
-  if (pattern.ends_with('/')) std::erase_if(found, [](const auto& path) { return !is_folder(path); });
+  if (pattern.ends_with('/'))
+    std::erase_if(found, [](const auto& path) { return !is_folder(path); });
   std::ranges::sort(found);
   return found;
 }

@@ -23,10 +23,11 @@ def _pool() -> Any:
 
 
 def _message_class(descriptor: Any, name: str) -> Any:
-    from google.protobuf import message_factory
+    from google.protobuf import message_factory, symbol_database
 
     made: Any = message_factory.GetMessageClass(descriptor)
     made.__module__, made.__qualname__ = __name__, name
+    symbol_database.Default().RegisterMessage(made)  # Where pickle looks for a nested message.
     for inner in descriptor.nested_types:
         setattr(made, inner.name, _message_class(inner, f"{name}.{inner.name}"))
     return made
@@ -67,7 +68,7 @@ def __getattr__(name: str) -> Any:
 
 
 def export_messages(module: str, names: str) -> None:
-    """Declares the `names` in one of TensorFlow's generated modules, such as "core.util.event_pb2"."""
+    """Declares messages in a module of TensorFlow, such as "core.util.event_pb2"."""
     for name in names.split():
         export(f"{module}.{name}")(Deferred(__name__, name))
 
@@ -83,7 +84,9 @@ _EXAMPLES = "Example SequenceExample"
 export_messages("core.example.example_pb2", _EXAMPLES)
 export_messages("core.example.feature_pb2", _FEATURES)
 export_messages("train", f"{_EXAMPLES} {_FEATURES}")
-export_messages("core.framework.types_pb2", "DataType" + "".join(f" DT_{t}" for t in _TYPES.split()))
+export_messages(
+    "core.framework.types_pb2", "DataType" + "".join(f" DT_{t}" for t in _TYPES.split())
+)
 export_messages("core.framework.tensor_pb2", "TensorProto")
 export_messages("core.framework.tensor_shape_pb2", "TensorShapeProto")
 export_messages(
@@ -91,7 +94,9 @@ export_messages(
     """DataClass HistogramProto Summary SummaryDescription SummaryMetadata DATA_CLASS_UNKNOWN
     DATA_CLASS_SCALAR DATA_CLASS_TENSOR DATA_CLASS_BLOB_SEQUENCE""",
 )
-export_messages("core.util.event_pb2", "Event LogMessage SessionLog SourceMetadata TaggedRunMetadata")
+export_messages(
+    "core.util.event_pb2", "Event LogMessage SessionLog SourceMetadata TaggedRunMetadata"
+)
 
 for _name, _packages in {
     "Event": ("", "summary."),
