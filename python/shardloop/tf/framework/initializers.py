@@ -36,7 +36,10 @@ class Initializer:
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
         sizes = TensorShape(shape)
         sizes.assert_is_fully_defined()
-        return self._build(sizes.as_list(), dtypes.held_dtype(dtype or self.dtype))
+        dtype = dtypes.held_dtype(dtype or self.dtype)
+        if dtype is dtypes.float16:
+            return op("Cast", self._build(sizes.as_list(), dtypes.float32), DstT=dtype)
+        return self._build(sizes.as_list(), dtype)
 
     def _build(self, shape: list[int], dtype: DType) -> Tensor:
         raise NotImplementedError
@@ -58,7 +61,7 @@ def _floating(dtype: Any) -> DType:
 
 
 def _filled(shape: list[int], value: Any, dtype: DType, name: str) -> Tensor:
-    return op("Fill", shape, np.full((), value, dtype.as_numpy_dtype), name=name)
+    return op("Fill", shape, np.full((), value, dtypes.array_dtype(dtype)), name=name)
 
 
 @_spellings("zeros", v2=True)
