@@ -2,6 +2,7 @@
 
 // What layers compute, from weights that the caller has made. The terms of ops.h apply.
 
+#include <cstdint>
 #include <optional>
 
 #include "shardloop/graph.h"
@@ -28,6 +29,8 @@ struct BatchNormOptions {
   /// Uses FusedBatchNormV3, which feeds the moving variance with the unbiased estimate. It takes
   /// one axis: the second or the last.
   bool fused = false;
+  /// Among replicas, the moving averages follow the mean of their statistics, not replica 0's.
+  bool average_replicas = false;
 };
 
 /// Normalises `x` by the batch's statistics if `training`, a bool or a scalar of that type, and
@@ -48,5 +51,10 @@ struct LayerNormOptions {
 /// Gives `x` mean 0 and variance 1 along the axes. The weights broadcast against it.
 Value layer_norm(const Operand& x, const Affine& affine = {}, const LayerNormOptions& options = {},
                  const Name& name = {});
+
+/// The mean of the steps along `axis` that `mask` keeps. `x` has rank 3, and the mask is
+/// [batch, steps]. A row with no such step gives NaN.
+Value masked_mean(const Operand& x, const Operand& mask, std::int64_t axis = 1,
+                  bool keepdims = false, const Name& name = {});
 
 }  // namespace shardloop

@@ -56,4 +56,14 @@ struct DenseOptions {
 Value dense(const Operand& x, std::int64_t units, const DenseOptions& options = {},
             const Name& name = {});
 
+struct EmbeddingOptions {
+  Initializer initializer = random_uniform_initializer(-0.05, 0.05);
+  bool trainable = true;
+};
+
+/// Adds a last axis of `size` to `ids`, from the variable `<name>/embeddings`, whose gradient is
+/// sparse. It is named as `dense` is. An id outside [0, vocabulary) fails the run.
+Value embedding(const Operand& ids, std::int64_t vocabulary, std::int64_t size,
+                const EmbeddingOptions& options = {}, const Name& name = {});
+
 }  // namespace shardloop

@@ -12,9 +12,11 @@ using Weight = std::optional<Value>;
 Results normalize_batch(const Graph& /*graph*/, const Value& x, const Value& mean,
                         const Value& variance, const std::optional<Value>& flag, bool training,
                         const Weight& scale, const Weight& offset, const Dims& axes,
-                        const Value& momentum, double epsilon, bool fused, const Name& name) {
+                        const Value& momentum, double epsilon, bool fused, bool average_replicas,
+                        const Name& name) {
   return batch_norm(x, mean, variance, operand(flag).value_or(training),
-                    {operand(scale), operand(offset)}, {axes, momentum, epsilon, fused}, name);
+                    {operand(scale), operand(offset)},
+                    {axes, momentum, epsilon, fused, average_replicas}, name);
 }
 
 void bind_layers(nb::module_& module) {
@@ -22,6 +24,9 @@ void bind_layers(nb::module_& module) {
               [](const Graph&, const Value& x, const Value& kernel, const Weight& bias,
                  const Name& name) { return linear(x, kernel, operand(bias), name); });
   def_builder(module, "batch_norm", normalize_batch);
+  def_builder(module, "masked_mean",
+              [](const Graph&, const Value& x, const Value& mask, std::int64_t axis,
+                 bool keepdims) { return masked_mean(x, mask, axis, keepdims); });
   def_builder(module, "layer_norm",
               [](const Graph&, const Value& x, const Weight& scale, const Weight& offset,
                  const Dims& axes, double epsilon, const Name& name) {

@@ -190,9 +190,11 @@ def batch_norm(
     momentum: Tensor,
     epsilon: float,
     fused: bool,
+    average_replicas: bool,
     name: _Name,
     /,
 ) -> _Results: ...
+def masked_mean(graph: Graph, x: Tensor, mask: Tensor, axis: int, keepdims: bool, /) -> Tensor: ...
 def layer_norm(
     graph: Graph,
     x: Tensor,

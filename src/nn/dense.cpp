@@ -29,4 +29,18 @@ Value dense(const Operand& x, std::int64_t units, const DenseOptions& options, c
   return options.activation ? options.activation(y, {}) : y;
 }
 
+Value embedding(const Operand& ids, std::int64_t vocabulary, std::int64_t size,
+                const EmbeddingOptions& options, const Name& name) {
+  const Graph graph = ops::graph_of({ids});
+  graph::note_source(graph::Access::data(graph), name.where);
+  const VariableScope scope(graph, name.text.empty() ? "embedding" : name.text,
+                            {.unique = name.text.empty()});
+  if (vocabulary < 1 || size < 1) {
+    invalid("{}: the sizes must be positive, not {} and {}", scope.name(), vocabulary, size);
+  }
+  const Variable table = get_variable(graph, "embeddings", {vocabulary, size}, options.initializer,
+                                      {.trainable = options.trainable});
+  return ops::call("ResourceGather", {table, ids}, {}, "embedding_lookup");
+}
+
 }  // namespace shardloop

@@ -10,6 +10,7 @@
 #include "ops/variables.h"
 #include "shardloop/control_flow.h"
 #include "shardloop/ops.h"
+#include "shardloop/replicas.h"
 
 namespace shardloop {
 namespace {
@@ -165,9 +166,13 @@ Results batch_norm(const Operand& x, const Operand& moving_mean, const Operand& 
   // Where a run infers, the targets are the averages themselves, and so nothing moves.
   const Results all =
       known != nullptr ? trains() : cond(ops::to_value(graph, training), trains, infers);
+  const int replicas = options.average_replicas ? replica_count(graph) : 1;
+  const auto target = [&](const Value& own) {
+    return replicas == 1 ? own : cross_replica_sum(own) / replicas;
+  };
   return {{all[0]},
-          {approach(scope, moving_mean, weights.mean, all[1], options.momentum),
-           approach(scope, moving_variance, weights.variance, all[2], options.momentum)}};
+          {approach(scope, moving_mean, weights.mean, target(all[1]), options.momentum),
+           approach(scope, moving_variance, weights.variance, target(all[2]), options.momentum)}};
 }
 
 Value layer_norm(const Operand& x, const Affine& affine, const LayerNormOptions& options,
@@ -183,6 +188,19 @@ Value layer_norm(const Operand& x, const Affine& affine, const LayerNormOptions&
   const std::optional<Value> scale = weight(affine.scale);
   return as_dtype(normalized(wide, by, scale, weight(affine.offset), options.epsilon),
                   input.dtype());
+}
+
+Value masked_mean(const Operand& x, const Operand& mask, std::int64_t axis, bool keepdims,
+                  const Name& name) {
+  const Graph graph = ops::graph_of({x, mask});
+  const graph::CallScope scope(graph, name, "masked_mean");
+  const Value input = floating_input(scope, graph, x);
+  if (input.shape().rank() != 3 || (axis != 1 && axis != 2)) {
+    invalid("{}: the steps must be axis 1 or 2 of three, not axis {} of shape {}", scope.describe(),
+            axis, input.shape());
+  }
+  const Value kept = expand_dims(nn::as(graph, mask, input.dtype()), 3 - axis);
+  return reduce_sum(input * kept, axis, {keepdims}) / reduce_sum(kept, axis, {keepdims});
 }
 
 }  // namespace shardloop

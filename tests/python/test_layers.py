@@ -281,4 +281,5 @@ def test_a_regulariser_made_outside_a_loop_follows_its_variable_inside():
 @pytest.mark.parametrize("distribution", ["normal", "uniform"])
 def test_keras_spells_the_same_initializers(family, distribution):
     name = f"{family}_{distribution}"
-    assert getattr(tf.keras.initializers, name) is getattr(tf.initializers, name)
+    made = [getattr(package, name)() for package in (tf.keras.initializers, tf.initializers)]
+    assert len({(x.scale, x.mode, x.distribution) for x in made}) == 1

@@ -27,7 +27,7 @@ def _spellings(name: str, *, v2: bool = False) -> Callable[[Any], Any]:
     return export(v1=[old, f"initializers.{name}"], v2=[old] * v2)
 
 
-@export("keras.initializers.Initializer", "python.ops.init_ops.Initializer")
+@export("python.ops.init_ops.Initializer")
 class Initializer:
     """Adds the ops that compute a variable's first value."""
 
@@ -175,14 +175,14 @@ class VarianceScaling(Initializer):
 
 
 @_spellings("glorot_uniform")
-@export("python.ops.init_ops.GlorotUniform", "keras.initializers.glorot_uniform")
+@export("python.ops.init_ops.GlorotUniform")
 class GlorotUniform(VarianceScaling):
     def __init__(self, seed: Any = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "uniform", seed, dtype)
 
 
 @_spellings("glorot_normal")
-@export("python.ops.init_ops.GlorotNormal", "keras.initializers.glorot_normal")
+@export("python.ops.init_ops.GlorotNormal")
 class GlorotNormal(VarianceScaling):
     def __init__(self, seed: Any = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
@@ -193,9 +193,7 @@ def _preset(name: str, scale: float, distribution: str) -> None:
         return VarianceScaling(scale, "fan_in", distribution, seed)
 
     make.__name__ = make.__qualname__ = name
-    export(
-        f"python.ops.init_ops.{name}", f"keras.initializers.{name}", v1=[f"initializers.{name}"]
-    )(make)
+    export(f"python.ops.init_ops.{name}", v1=[f"initializers.{name}"])(make)
 
 
 _preset("he_normal", 2.0, "truncated_normal")

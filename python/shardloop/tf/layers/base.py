@@ -35,7 +35,7 @@ from shardloop.tf.framework.variable_scopes import (
     variable_scope,
 )
 from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
-from shardloop.tf.layers.arguments import as_initializer
+from shardloop.tf.layers.arguments import as_activation, as_initializer
 
 # They describe a Keras model's input, and change nothing in a layer that is called.
 _INPUT_HINTS = ("input_shape", "input_dim", "batch_input_shape", "batch_size")
@@ -84,7 +84,7 @@ class InputSpec:
         return f"InputSpec({', '.join(given)})"
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     words = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
     # No scope may start with an underscore.
     return f"private{words}" if words.startswith("_") else words
@@ -97,6 +97,8 @@ class Layer:
     The first call opens a variable scope named after the layer, with a suffix if that is taken.
     Later calls enter the same scope again, and share its variables.
     """
+
+    _as_activation = staticmethod(as_activation)
 
     def __init__(
         self, trainable: bool = True, name: Any = None, dtype: Any = None, **kwargs: Any
@@ -113,7 +115,7 @@ class Layer:
         self._losses: list[Any] = []
         self._updates: list[Any] = []
 
-        kind = _snake_case(type(self).__name__)
+        kind = snake_case(type(self).__name__)
         self._base_name = name.name if isinstance(name, VariableScope) else name or kind
         if not (name and isinstance(name, str)):
             counts = _name_counts.setdefault(get_default_graph(), collections.Counter())
@@ -337,6 +339,14 @@ class Layer:
             for output in nest.flatten(outputs):
                 loss = convert_to_tensor(self.activity_regularizer(output))
                 self.add_loss(loss / op("Cast", op("Shape", output)[0], DstT=loss.dtype))
+
+    def _axes_in(self, shape: TensorShape, given: Any) -> list[int]:
+        """One axis or several, counted from the front."""
+        rank, listed = shape.rank or 0, as_list(given)
+        axes = [axis % rank for axis in listed if -rank <= axis < rank]
+        if not axes or len(set(axes)) != len(listed):
+            raise ValueError(f"layer {self.name} needs distinct axes of shape {shape}, not {given}")
+        return axes
 
     def _known_size(self, shape: TensorShape, axis: int) -> int:
         size = None if shape.sizes is None else shape.sizes[axis]

@@ -4,14 +4,14 @@ from typing import Any
 
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, op
-from shardloop.tf.layers.arguments import as_activation, as_sizes
+from shardloop.tf.layers.arguments import as_sizes
 from shardloop.tf.layers.base import InputSpec, function_form
 from shardloop.tf.layers.core import ZEROS
 from shardloop.tf.layers.spatial import SpatialLayer
 from shardloop.tf.ops.convolution import convolve, convolve_back, separable_conv2d_v2
 
 
-class _Conv(SpatialLayer):
+class Conv(SpatialLayer):
     """`activation(convolution + bias)`. Subclasses vary the kernels and the convolution."""
 
     def __init__(
@@ -43,7 +43,7 @@ class _Conv(SpatialLayer):
         self.kernel_size = as_sizes(kernel_size, self.rank, "kernel_size")
         self.dilation_rate = as_sizes(dilation_rate, self.rank, "dilation_rate")
         self._layout.check_dilated(self.strides, self.dilation_rate)
-        self.activation, self.use_bias = as_activation(activation), use_bias
+        self.activation, self.use_bias = self._as_activation(activation), use_bias
         self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
@@ -86,19 +86,19 @@ class _Conv(SpatialLayer):
 
 
 @export(v1=["layers.Conv1D"])
-class Conv1D(_Conv):
+class Conv1D(Conv):
     """With "causal" padding, no output depends on a later input."""
 
     rank, _paddings = 1, ("valid", "same", "causal")
 
 
 @export(v1=["layers.Conv2D"])
-class Conv2D(_Conv):
+class Conv2D(Conv):
     rank = 2
 
 
 @export(v1=["layers.Conv2DTranspose"])
-class Conv2DTranspose(_Conv):
+class Conv2DTranspose(Conv):
     """Its kernel is [height, width, filters, input channels]."""
 
     rank = 2
@@ -148,7 +148,7 @@ class Conv2DTranspose(_Conv):
         )
 
 
-class _SeparableConv(_Conv):
+class _SeparableConv(Conv):
     """Filters each channel on its own, then mixes the channels."""
 
     def __init__(

@@ -8,7 +8,7 @@ from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, as_dtype, convert_to_tensor, op
 from shardloop.tf.framework.control_flow import cond
 from shardloop.tf.framework.initializers import Zeros
-from shardloop.tf.layers.arguments import as_activation, as_layout, as_training, as_weight
+from shardloop.tf.layers.arguments import as_layout, as_training, as_weight
 from shardloop.tf.layers.base import InputSpec, Layer, function_form
 from shardloop.tf.ops import nn
 from shardloop.tf.ops.casts import cast
@@ -37,7 +37,8 @@ class Dense(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
-        self.units, self.activation, self.use_bias = int(units), as_activation(activation), use_bias
+        self.units, self.use_bias = int(units), use_bias
+        self.activation = self._as_activation(activation)
         if self.units < 0:
             raise ValueError(f"a layer cannot have {units} units")
         self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer

@@ -23,6 +23,8 @@ class BatchNormalization(Layer):
     Where it is fused, the moving variance follows the unbiased estimate, and elsewhere the biased.
     """
 
+    _averages_replicas = False
+
     def __init__(
         self,
         axis: Any = -1,
@@ -64,10 +66,7 @@ class BatchNormalization(Layer):
 
     def build(self, input_shape: Any) -> None:
         shape = TensorShape(input_shape)
-        rank, given = shape.rank or 0, self.axis if isinstance(self.axis, list) else [self.axis]
-        axes = [axis % rank for axis in given if -rank <= axis < rank]
-        if not axes or len(set(axes)) != len(given):
-            raise ValueError(f"layer {self.name} needs distinct axes of shape {shape}, not {given}")
+        rank, axes = shape.rank or 0, self._axes_in(shape, self.axis)
         sizes = {axis: self._known_size(shape, axis) for axis in axes}
         self.axis, self.input_spec = axes, InputSpec(ndim=rank, axes=sizes)
         fusable = rank in (4, 5) and axes in ([1], [rank - 1]) and self.dtype != "float64"
@@ -77,18 +76,19 @@ class BatchNormalization(Layer):
         dtype = "float32" if self.dtype == "bfloat16" else self.dtype
         self.gamma = self._add_configured("gamma", kept, dtype) if self.scale else None
         self.beta = self._add_configured("beta", kept, dtype) if self.center else None
-        self.moving_mean, self.moving_variance = (
-            self.add_weight(
-                name,
-                kept,
-                dtype,
-                getattr(self, f"{name}_initializer"),
-                synchronization=VariableSynchronization.ON_READ,
-                aggregation=VariableAggregation.MEAN,
-            )
-            for name in ("moving_mean", "moving_variance")
-        )
+        self.moving_mean = self._add_average("moving_mean", kept, dtype)
+        self.moving_variance = self._add_average("moving_variance", kept, dtype)
         self.built = True
+
+    def _add_average(self, name: str, shape: Any, dtype: Any) -> Any:
+        return self.add_weight(
+            name,
+            shape,
+            dtype,
+            getattr(self, f"{name}_initializer"),
+            synchronization=VariableSynchronization.ON_READ,
+            aggregation=VariableAggregation.MEAN,
+        )
 
     def call(self, inputs: Any, training: Any = False) -> Any:
         x, training = convert_to_tensor(inputs), as_training(training)
@@ -105,6 +105,7 @@ class BatchNormalization(Layer):
             convert_to_tensor(self.momentum, name="momentum", dtype_hint="float64"),
             float(self.epsilon),
             bool(self.fused),
+            self._averages_replicas,
             _core.name_prefix(x.graph),
         )
         self.add_update(updates)

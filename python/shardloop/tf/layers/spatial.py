@@ -45,7 +45,7 @@ class SpatialLayer(Layer):
         return TensorShape(sizes)
 
 
-class _Pooling(SpatialLayer):
+class Pooling(SpatialLayer):
     _op_type: ClassVar[str]
 
     def __init__(
@@ -69,22 +69,22 @@ class _Pooling(SpatialLayer):
 
 
 @export(v1=["layers.MaxPooling1D"])
-class MaxPooling1D(_Pooling):
+class MaxPooling1D(Pooling):
     rank, _op_type = 1, "MaxPool"
 
 
 @export(v1=["layers.MaxPooling2D"])
-class MaxPooling2D(_Pooling):
+class MaxPooling2D(Pooling):
     rank, _op_type = 2, "MaxPool"
 
 
 @export(v1=["layers.AveragePooling1D"])
-class AveragePooling1D(_Pooling):
+class AveragePooling1D(Pooling):
     rank, _op_type = 1, "AvgPool"
 
 
 @export(v1=["layers.AveragePooling2D"])
-class AveragePooling2D(_Pooling):
+class AveragePooling2D(Pooling):
     rank, _op_type = 2, "AvgPool"
 
 

@@ -1,0 +1,556 @@
+"""The class that Keras's layers and models derive from."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardloop.exports import export
+from shardloop.tf.framework import (
+    Tensor,
+    TensorLike,
+    TensorShape,
+    Variable,
+    as_dtype,
+    convert_to_tensor,
+    get_default_graph,
+    init_scope,
+    name_scope,
+    nest,
+    op,
+)
+from shardloop.tf.framework.graph import graph_of
+from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
+from shardloop.tf.keras import activations, constraints, initializers, regularizers, state
+from shardloop.tf.keras.serialization import Configurable, publish_conversions, serialize
+from shardloop.tf.keras.symbolic import Node, is_symbolic, symbolic_graph
+from shardloop.tf.layers import base
+from shardloop.tf.ops.casts import cast
+
+InputSpec = export("keras.layers.InputSpec")(base.InputSpec)
+publish_conversions("layers")
+
+# An attribute that ends so may be set to a name or a config, and then holds the object.
+_SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "initializer": initializers.get,
+    "regularizer": regularizers.get,
+    "constraint": constraints.get,
+}
+# Attributes that may refer to layers and variables without owning them.
+_UNTRACKED = frozenset(
+    ("_given", "_inbound_nodes", "_trainable_weights", "_non_trainable_weights", "_weights_to_load")
+)
+
+
+class _Call(threading.local):
+    """What the layer that is being called passes on to those that it calls."""
+
+    depth = 0
+    training: Any = None
+    prefix: str | None = None  # Of the names of new weights.
+    frozen = False
+
+
+_current = _Call()
+
+
+@contextlib.contextmanager
+def calling(**changes: Any) -> Iterator[None]:
+    before = {key: getattr(_current, key) for key in changes}
+    vars(_current).update(changes)
+    try:
+        yield
+    finally:
+        vars(_current).update(before)
+
+
+def inside_call() -> bool:
+    return _current.depth > 0
+
+
+class _Signature(NamedTuple):
+    names: list[str]
+    open_ended: bool
+    default_training: Any
+
+    def takes(self, name: str) -> bool:
+        return self.open_ended or name in self.names
+
+    def find(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        positional = name in self.names[: len(args)]
+        return args[self.names.index(name)] if positional else kwargs.get(name)
+
+    def put(self, name: str, value: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+        if name in self.names[: len(args)]:
+            args[self.names.index(name)] = value
+        else:
+            kwargs[name] = value
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(function: Any, bound: bool) -> _Signature:
+    parameters = list(inspect.signature(function).parameters.values())[bound:]
+    named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    training = named.get("training")
+    default = None if training is None or training.default is training.empty else training.default
+    return _Signature(list(named), any(p.kind is p.VAR_KEYWORD for p in parameters), default)
+
+
+def signature_of(function: Any) -> _Signature:
+    function = getattr(function, "python_function", function)
+    return _signature(getattr(function, "__func__", function), hasattr(function, "__func__"))
+
+
+def mask_of(x: Any) -> Any:
+    return getattr(x, "_keras_mask", None)
+
+
+def distinct(items: Iterable[Any]) -> list[Any]:
+    return list({id(item): item for item in items}.values())
+
+
+def shapes_of(tensors: Any) -> Any:
+    return nest.map_structure(lambda x: getattr(x, "shape", None), tensors)
+
+
+def map_shapes(function: Callable[[TensorShape], Any], shapes: Any) -> Any:
+    """For a structure in which a list or tuple of sizes is one shape."""
+    if isinstance(shapes, dict):
+        return {key: map_shapes(function, shape) for key, shape in shapes.items()}
+    if isinstance(shapes, (list, tuple)) and any(
+        isinstance(item, (TensorShape, list, tuple, dict)) for item in shapes
+    ):
+        return [map_shapes(function, shape) for shape in shapes]
+    return function(TensorShape(shapes))
+
+
+def _held(value: Any) -> Iterator[Any]:
+    """The variables, and whatever has variables, in an attribute."""
+    if isinstance(value, Variable) or hasattr(type(value), "trainable_variables"):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            if not isinstance(item, (int, float, str)):
+                yield from _held(item)
+
+
+def _as_input(x: Any) -> Any:
+    return convert_to_tensor(x) if isinstance(x, (np.ndarray, np.generic, float, int)) else x
+
+
+@export("keras.layers.Layer")
+class Layer(base.Layer, Configurable):
+    """A subclass makes its weights in `build`, with `add_weight`, and computes in `call`.
+
+    It owns the layers and variables that its attributes hold, also in lists and dicts.
+    """
+
+    _as_activation = staticmethod(activations.get)
+    _autocast = True
+    _is_metric = False
+
+    def __init__(
+        self,
+        trainable: bool = True,
+        name: str | None = None,
+        dtype: Any = None,
+        dynamic: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"a layer's name must be a string, not {name!r}")
+        self._name = name or state.unique_name(base.snake_case(type(self).__name__))
+        self._trainable, self.dynamic, self.built = bool(trainable), dynamic, False
+        default = state.floatx() if state.v2_behavior() else None
+        self._dtype = default if dtype is None else as_dtype(dtype).name
+        self._autocast = kwargs.pop("autocast", self._autocast and state.v2_behavior())
+        self._weights_to_load = kwargs.pop("weights", None)
+        self.activity_regularizer = kwargs.pop("activity_regularizer", None)
+        self._batch_input_shape = _batch_shape(kwargs)
+        if kwargs:
+            raise TypeError(f"{type(self).__name__} has no argument {next(iter(kwargs))!r}")
+        self.input_spec = None
+        self._inbound_nodes: list[Node] = []
+        self._weight_losses: list[Callable[[], Any]] = []
+        self._losses, self._updates = [], []
+        self._added_metrics: dict[str, Any] = {}
+        for key in ("_trainable_weights", "_non_trainable_weights"):
+            vars(self).setdefault(key, [])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, (str, dict, type)) and name.rpartition("_")[2] in _SETTINGS:
+            value = _SETTINGS[name.rpartition("_")[2]](value)
+        # Weights are listed in the order in which attributes got them.
+        if vars(self).get(name, self) is None:
+            del vars(self)[name]
+        if isinstance(value, Variable):
+            self._own(state.tracked(value))
+        super().__setattr__(name, value)
+
+    def _own(self, weight: Variable) -> None:
+        lists = [
+            vars(self).setdefault(key, [])
+            for key in ("_non_trainable_weights", "_trainable_weights")
+        ]
+        if not any(weight is other for some in lists for other in some):
+            lists[bool(weight.trainable)].append(weight)
+
+    # What it holds.
+
+    def _contents(self) -> list[Any]:
+        values = (value for key, value in vars(self).items() if key not in _UNTRACKED)
+        return distinct(item for value in values for item in _held(value) if item is not self)
+
+    def _children(self) -> list[Any]:
+        """The layers, metrics and modules that it holds directly."""
+        children = []
+        for item in self._contents():
+            if isinstance(item, Variable):
+                self._own(item)
+            else:
+                children.append(item)
+        return children
+
+    def _flatten_layers(self) -> list[Layer]:
+        """Itself and all the layers and metrics within, depth first."""
+        found: dict[int, Layer] = {}
+        waiting = [self]
+        while waiting:
+            layer = waiting.pop()
+            if id(layer) not in found:
+                found[id(layer)] = layer
+                waiting += [x for x in reversed(layer._children()) if isinstance(x, Layer)]
+        return list(found.values())
+
+    @property
+    def submodules(self) -> tuple[Layer, ...]:
+        return tuple(self._flatten_layers()[1:])
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._flatten_layers():
+            layer._trainable = bool(value)
+
+    @property
+    def compute_dtype(self) -> str | None:
+        return self._dtype
+
+    variable_dtype = _compute_dtype = compute_dtype
+
+    @property
+    def supports_masking(self) -> bool:
+        """Whether its outputs get masks: unless it says otherwise, if it computes them."""
+        overrides = type(self).compute_mask is not Layer.compute_mask
+        return vars(self).get("_supports_masking", overrides)
+
+    @supports_masking.setter
+    def supports_masking(self, value: bool) -> None:
+        self._supports_masking = value
+
+    # Weights.
+
+    def add_weight(  # type: ignore[override]
+        self,
+        name: str | None = None,
+        shape: Any = None,
+        dtype: Any = None,
+        initializer: Any = None,
+        regularizer: Any = None,
+        trainable: bool | None = None,
+        constraint: Any = None,
+        use_resource: bool | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+    ) -> Any:
+        on_read = synchronization == VariableSynchronization.ON_READ
+        if on_read and trainable:
+            raise ValueError("a variable that is synchronised ON_READ cannot be trainable")
+        sizes = TensorShape(() if shape is None else [shape] if isinstance(shape, int) else shape)
+        sizes.assert_is_fully_defined()
+        dtype = as_dtype(dtype or self.dtype or state.floatx()).base_dtype
+        make = initializers.get(initializer or ("glorot_uniform" if dtype.is_floating else "zeros"))
+        penalty = regularizers.get(regularizer)
+        with init_scope(), self._weights_scope():
+            weight = Variable(
+                lambda: make(tuple(sizes.as_list()), dtype=dtype),
+                trainable=not on_read if trainable is None else bool(trainable),
+                name=name,
+                dtype=dtype,
+                constraint=constraints.get(constraint),
+                synchronization=synchronization,
+                aggregation=aggregation,
+            )
+        if not self.trainable and not state.eager_outside_functions():
+            collected = weight.graph.get_collection_ref("trainable_variables")
+            collected[:] = [other for other in collected if other is not weight]
+        self._own(state.tracked(weight))
+        if callable(penalty):
+            self._weight_losses.append(lambda: penalty(weight))
+        return weight
+
+    def _weights_scope(self) -> contextlib.AbstractContextManager[Any]:
+        if _current.prefix is None:
+            return contextlib.nullcontext()
+        return state.exact_name_scope(_current.prefix)
+
+    @property
+    def trainable_weights(self) -> list[Any]:
+        inner = [w for child in self._children() for w in child.trainable_variables]
+        return distinct(self._in_order(self._trainable_weights, inner)) if self.trainable else []
+
+    @property
+    def non_trainable_weights(self) -> list[Any]:
+        children, own = self._children(), self._non_trainable_weights
+        if self.trainable:
+            inner = [w for child in children for w in child.non_trainable_variables]
+        else:
+            inner = [w for child in children for w in child.variables]
+            own = self._trainable_weights + own
+        return distinct(self._in_order(own, inner))
+
+    @staticmethod
+    def _in_order(own: list[Any], inner: list[Any]) -> list[Any]:
+        return own + inner
+
+    @property
+    def weights(self) -> list[Any]:
+        return distinct(self.trainable_weights + self.non_trainable_weights)
+
+    variables = property(lambda self: self.weights)
+    trainable_variables = property(lambda self: self.trainable_weights)
+    non_trainable_variables = property(lambda self: self.non_trainable_weights)
+
+    def get_weights(self) -> list[Any]:
+        return state.batch_get_value(self.weights)
+
+    def set_weights(self, weights: Iterable[Any]) -> None:
+        state.set_all(f"layer {self.name}", self.weights, weights)
+
+    # Losses, metrics and updates.
+
+    def add_loss(self, losses: Any, inputs: Any = None) -> None:
+        """Adds tensors, which last until the next outermost call, or functions that give them."""
+        for loss in nest.flatten(losses):
+            if callable(loss):
+                self._weight_losses.append(loss)
+            elif loss is not None:
+                self._losses.append(convert_to_tensor(loss, dtype_hint=state.floatx()))
+
+    @property
+    def losses(self) -> list[Any]:
+        found = []
+        for layer in self._flatten_layers():
+            found += [*layer._losses, *(compute() for compute in layer._weight_losses)]
+        return [convert_to_tensor(loss) for loss in found if loss is not None]
+
+    def add_metric(self, value: Any, name: str | None = None, aggregation: Any = "mean") -> None:
+        """Reports the mean of `value` over an epoch."""
+        from shardloop.tf.keras.metrics import Mean
+
+        if hasattr(value, "_metric_obj"):
+            return
+        if name is None or aggregation not in ("mean", None):
+            raise ValueError("add_metric needs a name, and its only aggregation is 'mean'")
+        if name not in self._added_metrics:
+            self._added_metrics[name] = Mean(name)
+        self._added_metrics[name].update_state(value)
+
+    @property
+    def metrics(self) -> list[Any]:
+        return [layer for layer in self._flatten_layers()[1:] if layer._is_metric]
+
+    def add_update(self, updates: Any, inputs: Any = None) -> None:
+        """Only in graph mode is there anything to keep: elsewhere an op that is added also runs."""
+        if _current.frozen:
+            return
+        made = [update() if callable(update) else update for update in nest.flatten(updates)]
+        if not state.eager_outside_functions():
+            super().add_update([update for update in made if update is not None])
+
+    @property
+    def updates(self) -> list[Any]:
+        layers = self._flatten_layers()
+        return [update for layer in layers if layer.trainable for update in layer._updates]
+
+    # Calling.
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        if not self.supports_masking and any(m is not None for m in nest.flatten(mask)):
+            raise TypeError(f"layer {self.name} does not support masking, but was given a mask")
+        return mask
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        with symbolic_graph().as_default(), calling(depth=1, prefix=""):
+            dtype = self.dtype or state.floatx()
+            inputs = map_shapes(lambda s: op("Placeholder", dtype=dtype, shape=s), input_shape)
+            return shapes_of(self(inputs))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if "_inbound_nodes" not in vars(self):
+            raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__()")
+        if not args:
+            first = signature_of(self.call).names[:1]
+            if not first or first[0] not in kwargs:
+                raise ValueError(f"the first argument of layer {self.name} must always be passed")
+            args = (kwargs.pop(first[0]),)
+        if _current.depth > 0:
+            return self._invoke(args, kwargs)
+        given = nest.flatten((args, kwargs))
+        symbolic = next((x for x in given if is_symbolic(x)), None)
+        if state.eager_outside_functions():
+            self._forget_losses()
+        if symbolic is None:
+            with _graph_for(given):
+                return self._invoke(args, kwargs)
+        with symbolic.graph.as_default():
+            # Every output needs a history of its own.
+            outputs = nest.map_structure(_renewed, self._invoke(args, kwargs))
+        if state.eager_outside_functions():
+            self._forget_losses()
+        Node(self, nest.map_structure(lambda x: x, args), kwargs, outputs)
+        return outputs
+
+    def _forget_losses(self) -> None:
+        for layer in self._flatten_layers():
+            layer._losses.clear()
+
+    def _invoke(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        inputs = nest.map_structure(_as_input, given[0])
+        args, kwargs, signature = [inputs, *given[1:]], dict(keywords), signature_of(self.call)
+
+        training = signature.find("training", args, kwargs)
+        for fallback in (_current.training, state.state.learning_phase, signature.default_training):
+            training = fallback if training is None else training
+        if not signature.takes("training"):
+            kwargs.pop("training", None)
+        elif training is not None or "training" in signature.names:
+            signature.put("training", training, args, kwargs)
+
+        mask = signature.find("mask", args, kwargs)
+        if mask is None and any(mask_of(x) is not None for x in nest.flatten(inputs)):
+            mask = nest.map_structure(mask_of, inputs)
+            if signature.takes("mask"):
+                signature.put("mask", mask, args, kwargs)
+
+        frozen = _current.frozen or not self.trainable
+        with (
+            self._name_scope(),
+            calling(depth=_current.depth + 1, training=training, frozen=frozen),
+        ):
+            self._check(inputs)
+            if not self.built:
+                self._build_for(inputs)
+            if self._autocast:
+                args[0] = nest.map_structure(self._in_own_dtype, inputs)
+            outputs = self.call(*args, **kwargs)
+            if self.activity_regularizer is not None:
+                self._regularize_activity(outputs)
+            self._mask_outputs(inputs, outputs, mask)
+        return outputs
+
+    @contextlib.contextmanager
+    def _name_scope(self) -> Iterator[None]:
+        """TensorFlow 1 gives each call a scope of its own, and 2 enters the same one again."""
+        outer = _current.prefix
+        if outer is None:
+            outer = "".join(f"{name}/" for name in [get_default_graph().get_name_scope()] if name)
+        name = f"{outer}{self.name}/" if state.v2_behavior() else self.name
+        with name_scope(name) as prefix, calling(prefix=name if name.endswith("/") else prefix):
+            yield
+
+    def _build_for(self, inputs: Any) -> None:
+        # Eager mode makes weights at once, even while a function is being traced.
+        with init_scope() if state.eager_outside_functions() else contextlib.nullcontext():
+            with self._weights_scope():
+                super()._build_for(inputs)
+            if self._weights_to_load is not None:
+                self.set_weights(vars(self).pop("_weights_to_load"))
+                self._weights_to_load = None
+
+    def _in_own_dtype(self, x: Any) -> Any:
+        if not isinstance(x, TensorLike) or not x.dtype.is_floating or x.dtype.name == self.dtype:
+            return x
+        return cast(x, self.dtype) if as_dtype(self.dtype).is_floating else x
+
+    def _mask_outputs(self, inputs: Any, outputs: Any, mask: Any) -> None:
+        flat = [x for x in nest.flatten(outputs) if isinstance(x, Tensor)]
+        if not self.supports_masking or all(mask_of(x) is not None for x in flat):
+            return
+        masks = nest.flatten(self.compute_mask(inputs, mask))
+        for output, own in zip(flat, masks, strict=False):
+            if own is not None:
+                vars(output)["_keras_mask"] = own
+
+    # Its place in functional models.
+
+    def _node(self, index: int = 0) -> Node:
+        if not self._inbound_nodes:
+            raise AttributeError(f"layer {self.name} has never been called on a symbolic tensor")
+        return self._inbound_nodes[index]
+
+    def get_input_at(self, node_index: int) -> Any:
+        return self._node(node_index).input_tensors
+
+    def get_output_at(self, node_index: int) -> Any:
+        return self._node(node_index).outputs
+
+    input = property(lambda self: self.get_input_at(0))
+    output = property(lambda self: self.get_output_at(0))
+    input_shape = property(lambda self: _as_tuples(self.input))
+    output_shape = property(lambda self: _as_tuples(self.output))
+    inbound_nodes = property(lambda self: self._inbound_nodes)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+        if self._batch_input_shape is not None:
+            config["batch_input_shape"] = self._batch_input_shape
+        own = Configurable.get_config(self)
+        own.pop("dynamic", None)
+        if self.activity_regularizer is not None:
+            own["activity_regularizer"] = serialize(self.activity_regularizer)
+        # A subclass whose constructor passes nothing on could not be given the rest.
+        return {**own, **config} if signature_of(self.__init__).open_ended else own  # type: ignore[misc]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {vars(self).get('_name')}>"
+
+
+def _batch_shape(kwargs: dict[str, Any]) -> tuple[int | None, ...] | None:
+    """Takes the arguments that describe a model's input out of `kwargs`."""
+    whole, shape, size, batch = (
+        kwargs.pop(key, None)
+        for key in ("batch_input_shape", "input_shape", "input_dim", "batch_size")
+    )
+    if whole is not None:
+        return tuple(whole)
+    if shape is None:
+        return None if size is None else (batch, size)
+    return (batch, *shape)
+
+
+def _graph_for(values: list[Any]) -> contextlib.AbstractContextManager[Any]:
+    if state.eager_outside_functions():
+        return contextlib.nullcontext()
+    return graph_of(values).as_default()
+
+
+def _renewed(x: Any) -> Any:
+    if not hasattr(x, "_keras_history") and not isinstance(x, Variable):
+        return x
+    fresh = op("Identity", x)
+    vars(fresh).update({key: vars(x)[key] for key in ("_keras_mask",) if key in vars(x)})
+    return fresh
+
+
+def _as_tuples(tensors: Any) -> Any:
+    return nest.map_structure(lambda x: tuple(x.shape.as_list()), tensors)
