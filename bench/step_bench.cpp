@@ -1,5 +1,5 @@
 // Whole training steps: forward, backward and update in float32, fed from the caller's memory and
-// returning the loss. They are the `softmax`, `mlp_small`, `mlp` and `conv` steps of workloads.py.
+// returning the loss. They are the steps of workloads.py, but for `bert`.
 
 #include <benchmark/benchmark.h>
 
@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "shardloop/recurrent.h"
 #include "shardloop/shardloop.h"
 
 namespace shardloop {
@@ -15,13 +16,19 @@ namespace {
 constexpr std::int64_t kPixels = 784;
 constexpr std::int64_t kHidden = 800;
 constexpr std::int64_t kClasses = 10;
+constexpr std::int64_t kWords = 30000;
+constexpr std::int64_t kTokens = 512;
 
-enum class Model : std::uint8_t { kSoftmax, kMlp, kConv };
+enum class Model : std::uint8_t { kSoftmax, kMlp, kConv, kBiGru };
 
 struct Workload {
   std::int64_t batch;
   Model model;
   int replicas = 0;  // Not replicated if 0.
+  std::int64_t length = kPixels;
+
+  bool reads_text() const { return model == Model::kBiGru; }
+  std::int64_t classes() const { return reads_text() ? 2 : kClasses; }
 };
 
 Value train_step(const Workload& workload, Value x, const Value& labels) {
@@ -40,7 +47,13 @@ Value train_step(const Workload& workload, Value x, const Value& labels) {
     }
     x = relu(dense(reshape(x, {-1, 3136}), 1024, options));
   }
-  const Value loss = reduce_mean(sparse_softmax_cross_entropy(labels, dense(x, kClasses, options)));
+  if (workload.model == Model::kBiGru) {
+    x = recurrent(embedding(x, kWords, 128), 256,
+                  {.return_sequences = true, .bidirectional = true});
+    x = reduce_mean(x, 1);
+  }
+  const Value loss =
+      reduce_mean(sparse_softmax_cross_entropy(labels, dense(x, workload.classes(), options)));
 
   Adam adam(1e-4);
   GradientDescent sgd(0.01);
@@ -51,14 +64,20 @@ Value train_step(const Workload& workload, Value x, const Value& labels) {
   return identity(loss);
 }
 
-Feeds random_batch(const Value& x, const Value& labels) {
+Feeds random_batch(const Workload& workload, const Value& x, const Value& labels) {
   std::mt19937 random(0);
   Feeds feeds{{x, Tensor(x.dtype(), x.shape())}, {labels, Tensor(labels.dtype(), labels.shape())}};
-  for (float& pixel : feeds[0].tensor.data<float>()) {
-    pixel = std::uniform_real_distribution<float>()(random);
+  if (workload.reads_text()) {
+    for (std::int32_t& word : feeds[0].tensor.data<std::int32_t>()) {
+      word = std::uniform_int_distribution<std::int32_t>(0, kWords - 1)(random);
+    }
+  } else {
+    for (float& pixel : feeds[0].tensor.data<float>()) {
+      pixel = std::uniform_real_distribution<float>()(random);
+    }
   }
   for (std::int32_t& label : feeds[1].tensor.data<std::int32_t>()) {
-    label = std::uniform_int_distribution<std::int32_t>(0, kClasses - 1)(random);
+    label = std::uniform_int_distribution<std::int32_t>(0, workload.classes() - 1)(random);
   }
   return feeds;
 }
@@ -67,7 +86,8 @@ void step(benchmark::State& state, const Workload& workload) {
   const auto start = std::chrono::steady_clock::now();
   const Graph graph;
   graph.set_seed(0);
-  const Value x = placeholder(graph, DType::kFloat32, {workload.batch, kPixels});
+  const Value x = placeholder(graph, workload.reads_text() ? DType::kInt32 : DType::kFloat32,
+                              {workload.batch, workload.length});
   const Value labels = placeholder(graph, DType::kInt32, {workload.batch});
   const auto replica = [&](const std::vector<Value>& in) {
     return train_step(workload, in[0], in[1]);
@@ -79,7 +99,7 @@ void step(benchmark::State& state, const Workload& workload) {
 
   Session session(graph);
   session.run(variables_initializer(graph));
-  const Feeds feeds = random_batch(x, labels);
+  const Feeds feeds = random_batch(workload, x, labels);
   const auto first = session.eval(loss, feeds).item<float>();
   const std::chrono::duration<double> setup = std::chrono::steady_clock::now() - start;
   float last = first;
@@ -98,6 +118,8 @@ BENCHMARK_CAPTURE(step, mlp, {1024, Model::kMlp})->Apply(in_wall_time);
 BENCHMARK_CAPTURE(step, mlp_1_replica, {1024, Model::kMlp, 1})->Apply(in_wall_time);
 BENCHMARK_CAPTURE(step, mlp_8_replicas, {1024, Model::kMlp, 8})->Apply(in_wall_time);
 BENCHMARK_CAPTURE(step, conv, {128, Model::kConv})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, bigru, {64, Model::kBiGru, 0, kTokens})->Apply(in_wall_time);
+BENCHMARK_CAPTURE(step, bigru_8_replicas, {64, Model::kBiGru, 8, kTokens})->Apply(in_wall_time);
 
 }  // namespace
 }  // namespace shardloop

@@ -430,4 +430,27 @@ def initial_scaled(
 def matmul(
     graph: Graph, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, name: str | None, /
 ) -> Tensor: ...
+def run_cells(
+    graph: Graph,
+    x: Tensor,
+    cells: list[tuple[Any, ...]],
+    states: list[Tensor],
+    mask: Tensor | None,
+    zero_output_for_mask: bool,
+    backwards: bool,
+    /,
+) -> list[list[Tensor]]: ...
+def run_steps(
+    graph: Graph,
+    inputs: list[Tensor],
+    step: Callable[[list[Tensor], list[Tensor]], list[Tensor]],
+    states: list[Tensor],
+    mask: Tensor | None,
+    zero_output_for_mask: bool,
+    backwards: bool,
+    /,
+) -> list[list[Tensor]]: ...
+def step_cell(
+    graph: Graph, x: Tensor, cell: tuple[Any, ...], states: list[Tensor], /
+) -> list[Tensor]: ...
 def einsum(graph: Graph, equation: str, inputs: list[Tensor], name: str | None, /) -> Tensor: ...

@@ -21,7 +21,7 @@ std::string key_of(const ir::Program& program, const ir::Instr& instr) {
 
 void merge(ir::Program& program) {
   struct Known {
-    ir::ValueId value;
+    ir::ValueIds values;
     const ir::Block* block;
   };
   std::unordered_map<std::string, Known> known;
@@ -38,9 +38,11 @@ void merge(ir::Program& program) {
     }
     Known& earlier = known[key_of(program, instr)];
     if (std::ranges::count(enclosures, earlier.block, &Enclosure::block) > 0) {
-      return replace_by(builder[earlier.value]);
+      ir::Vals values;
+      for (const ir::ValueId value : earlier.values) values.push_back(builder[value]);
+      return std::optional(values);
     }
-    earlier = {instr.results[0], enclosures.back().block};
+    earlier = {instr.results, enclosures.back().block};
     return replace_by({});
   });
 }

@@ -27,6 +27,9 @@ void simplify(ir::Program& program, Evaluator evaluator);
 /// Computes once what is computed twice.
 void merge(ir::Program& program);
 
+/// Spares recurrent layers the results that nothing uses, and reading a gradient that only repeats.
+void trim_recurrences(ir::Program& program);
+
 /// Turns a sum over replicas of large products, such as weight gradients, into one deeper product.
 void sum_products(ir::Program& program);
 

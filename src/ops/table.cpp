@@ -7,6 +7,8 @@
 
 namespace shardloop::ops {
 
+void define_recurrent_ops(OpTable& table);
+
 const OpTable& op_table() {
   static const OpTable table = [] {
     OpTable defs;
@@ -29,6 +31,7 @@ const OpTable& op_table() {
     define_string_ops(defs);
     define_nn_ops(defs);
     define_spatial_ops(defs);
+    define_recurrent_ops(defs);
     define_einsum_ops(defs);
     define_tensor_array_ops(defs);
     define_callback_ops(defs);

@@ -69,10 +69,11 @@ Subject& Subjects::function(graph::OpDef def, Reference reference, Accuracy accu
 const Subjects& subjects() {
   static const Subjects table = [] {
     Subjects t;
-    for (const auto add : {add_elementwise_cases, add_reduction_cases, add_shape_cases,
-                           add_slicing_cases, add_indexing_cases, add_rearranging_cases,
-                           add_scatter_cases, add_grouping_cases, add_nn_cases, add_spatial_cases,
-                           add_product_cases, add_tensor_array_cases, add_composition_cases}) {
+    for (const auto add :
+         {add_elementwise_cases, add_reduction_cases, add_shape_cases, add_slicing_cases,
+          add_indexing_cases, add_rearranging_cases, add_scatter_cases, add_grouping_cases,
+          add_nn_cases, add_spatial_cases, add_product_cases, add_tensor_array_cases,
+          add_composition_cases, add_recurrent_cases}) {
       add(t);
     }
     return t;

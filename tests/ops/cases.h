@@ -146,6 +146,7 @@ void add_spatial_cases(Subjects& t);
 void add_product_cases(Subjects& t);
 void add_tensor_array_cases(Subjects& t);
 void add_composition_cases(Subjects& t);
+void add_recurrent_cases(Subjects& t);
 
 // References that several families use.
 

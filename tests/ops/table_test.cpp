@@ -69,6 +69,8 @@ TEST(OpTable, EveryOpHasACase) {
   // Every case feeds placeholders. Random numbers and strings have no reference in doubles, and so
   // have test files of their own.
   covered.insert({"Placeholder", "AsString", "StringJoin"});
+  // It takes what only Recurrence can give, and is tried as its gradient.
+  covered.insert("RecurrenceGrad");
   for (const std::string_view type : kRandomOps) covered.insert(type);
   for (const Subject& subject : subjects().all()) covered.insert(subject.def.name);
   std::vector<std::string_view> missing;

@@ -54,8 +54,8 @@ Plan make_plan(const GemmShape& shape, std::int64_t element_bytes, bool large_l2
   }
   // Swapped, a large transposed a is read in place and fills the vectors. The price is
   // transposing c, so c must be much the smaller.
-  if (!plan.dot && shape.transpose_a && shape.n <= kNarrow && 2 * shape.n <= shape.m &&
-      4 * shape.n <= shape.k) {
+  if (!plan.dot && !shape.accumulate && shape.transpose_a && shape.n <= kNarrow &&
+      2 * shape.n <= shape.m && 4 * shape.n <= shape.k) {
     plan.swapped = true;
     plan.staged_stride = round_up(shape.m, kAlignment / element_bytes);
   }
@@ -111,6 +111,7 @@ void multiply(const GemmShape& shape, const std::byte* a_data, const std::byte* 
               std::byte* c_data, const Workers& workers) {
   MatrixView<T> c{reinterpret_cast<T*>(c_data), shape.c_stride};
   if (is_empty(shape)) {
+    if (shape.accumulate) return;
     for (std::int64_t i = 0; i < shape.m && shape.n > 0; ++i) std::fill_n(c.at(i, 0), shape.n, T{});
     return;
   }
@@ -152,7 +153,8 @@ void multiply(const GemmShape& shape, const std::byte* a_data, const std::byte* 
                              .c = sums.from(i, j),
                              .m = rows.start(row_part + 1) - i,
                              .n = columns.start(column_part + 1) - j,
-                             .k = shape.k};
+                             .k = shape.k,
+                             .accumulate = shape.accumulate};
     if (plan.dot) {
       multiply_by_dots(kernels, plan.blocking, piece, reinterpret_cast<T*>(scratch));
     } else {

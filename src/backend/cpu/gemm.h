@@ -20,12 +20,13 @@ struct GemmShape {
   std::int64_t a_stride = 0;
   std::int64_t b_stride = 0;
   std::int64_t c_stride = 0;
+  bool accumulate = false;  ///< Whether to add to `c` rather than overwrite it.
 };
 
 /// The scratch that `gemm` needs, on any number of threads.
 ScratchSize gemm_scratch(const GemmShape& shape);
 
-/// Overwrites `c`, which must not overlap the operands. Any size may be zero, and pointers need
+/// `c` must not overlap the operands. Any size may be zero, and pointers need
 /// only their element's alignment. The bits of the result do not depend on the number of threads.
 void gemm(const GemmShape& shape, const std::byte* a, const std::byte* b, std::byte* c,
           const Workers& workers);

@@ -80,7 +80,7 @@ class OuterProducts {
   void run() {
     for (std::int64_t p = 0; p < piece_.k; p += blocking_.depth) {
       block_.depth = std::min(blocking_.depth, piece_.k - p);
-      block_.accumulate = p > 0;
+      block_.accumulate = p > 0 || piece_.accumulate;
       take_a(p);
       for (std::int64_t j = 0; j < piece_.n; j += block_.columns) {
         const std::int64_t rest = piece_.n - j;
@@ -204,7 +204,7 @@ void multiply_by_dots(const GemmKernels<T>& kernels, const GemmBlocking& blockin
   GemmTile<T> tile;
   for (std::int64_t p = 0; p < piece.k; p += blocking.depth) {
     tile.depth = std::min(blocking.depth, piece.k - p);
-    tile.accumulate = p > 0;
+    tile.accumulate = p > 0 || piece.accumulate;
     MatrixView<const T> b = piece.b.from(p, 0);
     if (b.row_stride != 1) {
       kernels.copy(b.transposed(), piece.n, tile.depth, {scratch, blocking.depth}, tile.depth);

@@ -15,6 +15,7 @@ struct GemmPiece {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
+  bool accumulate = false;
 };
 
 /// How every piece of a product is cut to fit the caches. Sizes are in elements.

@@ -29,6 +29,8 @@ std::unique_ptr<Kernel> make_kernel(const ir::Program& program, const ir::Instr&
     case Prim::kGather: return make_gather(op);
     case Prim::kScatterAdd: return make_scatter_add(op);
     case Prim::kRandom: return make_random(op);
+    case Prim::kRecur:
+    case Prim::kRecurBack: return make_recurrent(op);
     default: fail(ErrorCode::kInternal, "{} has no kernel", to_string(instr.prim));
   }
 }

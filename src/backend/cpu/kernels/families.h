@@ -43,6 +43,7 @@ std::unique_ptr<Kernel> make_check_range(const Signature& op);
 std::unique_ptr<Kernel> make_gather(const Signature& op);
 std::unique_ptr<Kernel> make_scatter_add(const Signature& op);
 std::unique_ptr<Kernel> make_random(const Signature& op);
+std::unique_ptr<Kernel> make_recurrent(const Signature& op);
 
 /// A `Family<T>` for the C++ type of `dtype`, which is numeric and not bfloat16.
 template <template <class> class Family>
