@@ -15,7 +15,7 @@ endif()
 
 # All but these only build graphs, so they are compiled for a short build.
 target_compile_options(shardloop_python PRIVATE -Og)
-set_source_files_properties(arrays.cpp interrupt.cpp session.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(arrays.cpp eager.cpp interrupt.cpp session.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 
 install(TARGETS shardloop_python LIBRARY DESTINATION shardloop COMPONENT python EXCLUDE_FROM_ALL)

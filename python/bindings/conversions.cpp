@@ -1,9 +1,13 @@
 // Between the library's handles and the Python objects that stand for them.
 
 #include "bindings.h"
+#include "eager.h"
 #include "graph/node.h"
 #include "graph/resources.h"
+#include "ops/shared_variables.h"
 #include "ops/variables.h"
+#include "runtime/eager_graphs.h"
+#include "shardloop/ops.h"
 
 namespace shardloop::python {
 namespace {
@@ -16,6 +20,8 @@ T unwrap(nb::handle object, const char* expected) {
   }
   return nb::inst_ptr<Handle<T>>(handle)->value;
 }
+
+bool has_run(const Operation& op) { return eager::runs_at_once(*graph::Access::node(op).graph); }
 
 void bind_conversions(nb::module_& module) {
   nb::class_<Handle<Graph>>(module, "GraphHandle")
@@ -40,13 +46,25 @@ const Area kConversionsArea(bind_conversions);
 }  // namespace
 
 void load(nb::handle object, Graph& graph) { graph = unwrap<Graph>(object, "a Graph"); }
-void load(nb::handle object, Operation& op) { op = unwrap<Operation>(object, "an Operation"); }
+
+void load(nb::handle object, Operation& op) {
+  // One that ran eagerly leaves nothing to wait for.
+  const bool is_done = nb::getattr(object, "is_eager", nb::none()).is(Py_True);
+  op = is_done ? group(building_graph(), {}) : unwrap<Operation>(object, "an Operation");
+}
 
 void load(nb::handle object, Variable& variable) {
-  variable = unwrap<Variable>(object, "a Variable");
+  const eager::Datum* datum = find_datum(object);
+  variable = datum != nullptr && datum->cell != nullptr
+                 ? ops::in_graph(building_graph(), datum->cell)
+                 : unwrap<Variable>(object, "a Variable");
 }
 
 void load(nb::handle object, Value& value) {
+  if (const eager::Datum* datum = find_datum(object)) {
+    value = eager::to_graph(building_graph(), *datum);
+    return;
+  }
   const nb::object index = nb::getattr(object, "value_index", nb::none());
   if (index.is_none()) nb::raise_type_error("expected a Tensor, not %s", nb::repr(object).c_str());
   value = from_python<Operation>(object.attr("op")).output(nb::cast<std::size_t>(index));
@@ -90,15 +108,19 @@ nb::object to_python(const Graph& graph) { return bridge("graph")(Handle<Graph>{
 
 nb::object to_python(const Operation& op) {
   if (!op) return nb::none();
+  if (has_run(op)) return bridge("executed")(op.type(), nb::list());
   return bridge("operation")(op.graph(), Handle<Operation>{op});
 }
 
 nb::object to_python(const Value& value) {
-  return value ? bridge("tensor")(value.op(), value.index()) : nb::none();
+  if (!value) return nb::none();
+  if (has_run(value.op())) return to_eager(eager::datum_of(value));
+  return bridge("tensor")(value.op(), value.index());
 }
 
 nb::object to_python(const Variable& variable) {
   if (!variable) return nb::none();
+  if (auto cell = ops::cell_of(variable)) return to_eager(eager::Datum(std::move(cell)));
   return bridge("variable")(Handle<Variable>{variable}, variable.handle(), ops::snapshot(variable),
                             variable.trainable());
 }

@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "core/errors.h"
+#include "eager.h"
 #include "graph/build.h"
 #include "graph/resources.h"
 #include "graph/scopes.h"
@@ -37,17 +38,7 @@ T attribute(nb::handle object) {
 
 Operation add_python_op(const Graph& graph, const std::string& type,
                         const std::vector<Value>& inputs, const nb::dict& given, const Name& name) {
-  const graph::OpDef& def = ops::find_op(type);
-  Attrs attrs;
-  for (const auto [key, object] : given) {
-    const auto text = nb::cast<std::string_view>(key);
-    const auto found = std::ranges::find(def.attrs, text, &graph::AttrDef::name);
-    if (found == def.attrs.end()) invalid("{} has no attribute '{}'", type, text);
-    const nb::handle value = object;
-    attrs.emplace(text, std::visit([&]<class T>(const T&) -> Attr { return attribute<T>(value); },
-                                   found->value));
-  }
-  return add_op(graph, type, inputs, std::move(attrs), name);
+  return add_op(graph, type, inputs, to_attrs(ops::find_op(type), given), name);
 }
 
 nb::list signature(std::string_view type) {
@@ -205,4 +196,18 @@ void bind_graph(nb::module_& module) {
 const Area kGraphArea(bind_graph);
 
 }  // namespace
+
+Attrs to_attrs(const graph::OpDef& def, const nb::dict& given) {
+  Attrs attrs;
+  for (const auto [key, object] : given) {
+    const auto text = nb::cast<std::string_view>(key);
+    const auto found = std::ranges::find(def.attrs, text, &graph::AttrDef::name);
+    if (found == def.attrs.end()) invalid("{} has no attribute '{}'", def.name, text);
+    const nb::handle value = object;
+    attrs.emplace(text, std::visit([&]<class T>(const T&) -> Attr { return attribute<T>(value); },
+                                   found->value));
+  }
+  return attrs;
+}
+
 }  // namespace shardloop::python

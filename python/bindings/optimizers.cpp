@@ -38,24 +38,32 @@ class PythonRule final : public RuleOptimizer {
 // One of the library's optimisers, whose steps a Python one takes with its own slots.
 struct Rule {
   /// `settings` are the learning rate, then the options that are operands.
-  Rule(std::string_view kind, const Values& settings, double option, const std::string& name) {
-    const auto at = [&](std::size_t i) -> Operand { return settings.at(i); };
+  Rule(std::string kind, nb::list settings, double option, std::string name)
+      : kind(std::move(kind)),
+        settings(std::move(settings)),
+        option(option),
+        name(std::move(name)) {}
+
+  // Made anew for each step, since eager settings become values of that step's graph.
+  std::unique_ptr<const RuleOptimizer> steps() const {
+    const auto at = [&](std::size_t i) -> Operand { return from_python<Value>(settings[i]); };
     const bool flag = option != 0;
-    if (kind == "GradientDescent") {
-      steps = std::make_shared<GradientDescent>(at(0), name);
-    } else if (kind == "Momentum") {
-      steps = std::make_shared<Momentum>(at(0), MomentumOptions{at(1), flag, name});
-    } else if (kind == "Adagrad") {
-      steps = std::make_shared<Adagrad>(at(0), AdagradOptions{option, name});
-    } else if (kind == "RMSProp") {
-      steps = std::make_shared<RMSProp>(at(0), RMSPropOptions{at(1), at(2), at(3), flag, name});
-    } else {
-      ensure(kind == "Adam", "Python names an optimiser that exists");
-      steps = std::make_shared<Adam>(at(0), AdamOptions{at(1), at(2), at(3), name});
+    if (kind == "GradientDescent") return std::make_unique<GradientDescent>(at(0), name);
+    if (kind == "Momentum") {
+      return std::make_unique<Momentum>(at(0), MomentumOptions{at(1), flag, name});
     }
+    if (kind == "Adagrad") return std::make_unique<Adagrad>(at(0), AdagradOptions{option, name});
+    if (kind == "RMSProp") {
+      return std::make_unique<RMSProp>(at(0), RMSPropOptions{at(1), at(2), at(3), flag, name});
+    }
+    ensure(kind == "Adam", "Python names an optimiser that exists");
+    return std::make_unique<Adam>(at(0), AdamOptions{at(1), at(2), at(3), name});
   }
 
-  std::shared_ptr<const RuleOptimizer> steps;
+  std::string kind;
+  nb::list settings;
+  double option;
+  std::string name;
 };
 
 Operation apply(const Graph& /*graph*/, nb::object owner, const std::vector<Gradient>& gradients,
@@ -84,9 +92,14 @@ void define_slots(nb::module_& module) {
   nb::class_<Slots>(module, "Slots")
       .def(nb::init<>())
       .def("find", &Slots::find)
-      .def("find_shared", &Slots::find_shared)
+      .def("find_shared",
+           [](const Slots& slots, nb::handle graph, std::string_view name) {
+             return slots.find_shared(BuilderCall(graph, false).graph(), name);
+           })
       .def("names", &Slots::names)
-      .def("variables", &Slots::variables);
+      .def("variables", [](const Slots& slots, nb::handle graph) {
+        return slots.variables(BuilderCall(graph, false).graph());
+      });
   def_builder(
       module, "make_slot",
       [](const Graph&, const nb::object& slots, const Variable& variable, const std::string& name,
@@ -103,23 +116,23 @@ void define_slots(nb::module_& module) {
 
 void bind_optimizers(nb::module_& module) {
   define_slots(module);
-  nb::class_<Rule>(module, "Rule")
-      .def(nb::init<std::string_view, const Values&, double, const std::string&>());
+  nb::class_<Rule>(module, "Rule").def(nb::init<std::string, nb::list, double, std::string>());
   def_builder(module, "rule_create_slots",
               [](const Graph&, const nb::object& rule, const nb::object& slots,
                  const std::vector<Variable>& variables) {
-                nb::cast<Rule&>(rule).steps->create_slots(nb::cast<Slots&>(slots), variables);
+                nb::cast<Rule&>(rule).steps()->create_slots(nb::cast<Slots&>(slots), variables);
               });
   def_builder(module, "rule_update",
               [](const Graph&, const nb::object& rule, const nb::object& slots,
                  const Gradient& gradient, const Variable& variable) {
-                return nb::cast<Rule&>(rule).steps->update(nb::cast<Slots&>(slots), gradient,
-                                                           variable);
+                return nb::cast<Rule&>(rule).steps()->update(nb::cast<Slots&>(slots), gradient,
+                                                             variable);
               });
   def_builder(module, "rule_finish",
               [](const Graph&, const nb::object& rule, const nb::object& slots,
                  const std::vector<Operation>& updates, const Name& name) {
-                return nb::cast<Rule&>(rule).steps->finish(nb::cast<Slots&>(slots), updates, name);
+                return nb::cast<Rule&>(rule).steps()->finish(nb::cast<Slots&>(slots), updates,
+                                                             name);
               });
   def_builder(module, "apply_gradients", apply);
   def_builder(module, "share_of_loss",

@@ -3,6 +3,7 @@
 #include "shardloop/replicas.h"
 
 #include "bindings.h"
+#include "shardloop/collectives.h"
 #include "shardloop/queues.h"
 #include "shardloop/topology.h"
 
@@ -98,6 +99,8 @@ void bind_replicas(nb::module_& module) {
               [](const Graph&, const Value& x, const std::vector<Dims>& groups, const Name& name) {
                 return cross_replica_sum(x, groups, name);
               });
+  def_builder(module, "from_each_replica",
+              [](const Graph&, const Value& x) { return from_each_replica(x); });
   define_queues(module);
   define_topology(module);
   define_partitions(module);

@@ -16,9 +16,15 @@ class Settings:
     # The parts of TensorFlow 2's behaviour that a program can switch.
     integer_dimensions: bool = False
     resource_variables: bool = False
+    eager: bool = False
+    tensor_equality: bool = False
+    run_functions_eagerly: bool = False
+    # Counts the times that the global seed was set, after which traced functions start afresh.
+    seed_epoch: int = 0
 
     def use_v2_behavior(self, enabled: bool) -> None:
         self.integer_dimensions = self.resource_variables = enabled
+        self.eager = self.tensor_equality = enabled
 
 
 settings = Settings()

@@ -10,6 +10,7 @@
 #include "compiler/lowerer.h"
 #include "core/shapes.h"
 #include "ir/emit.h"
+#include "ir/replicas.h"
 #include "ops/control_flow.h"
 #include "ops/table.h"
 
@@ -75,14 +76,6 @@ bool is_passed_through(const Region& body, std::size_t index) {
   Edge result = body.results[index];
   while (result.node->def->name == "Identity") result = result.node->inputs[0];
   return result.node == body.params[index];
-}
-
-void expect_static(Val value) {
-  if (!value.type().is_dynamic()) return;
-  fail(ErrorCode::kUnimplemented,
-       "the inputs and results of replicas need shapes that do not depend on the data, but one is "
-       "{}{}",
-       value.dtype(), value.shape());
 }
 
 // Points the queues of the instructions from `first` on at each replica's first core.
@@ -410,15 +403,7 @@ Vals Lowerer::lower_replicate(const Node& node, StateScope& scope) {
         each[replica] =
             fit(value_of(node.inputs[replica * count + i]), region.params[i]->outputs[0]->shape);
       }
-      values[i] = each[0];
-      if (std::ranges::count(each, each[0]) == replicas) continue;
-      for (int replica = 0; replica < replicas; ++replica) {
-        expect_static(each[replica]);
-        if (each[replica].shape() == each[0].shape()) continue;
-        invalid("input {} has shape {} on replica 0, but {} on replica {}", i, each[0].shape(),
-                each[replica].shape(), replica);
-      }
-      values[i] = ir::distribute(ir::stack(each, 0));
+      values[i] = ir::on_each_replica(each);
     }
     return values;
   });
@@ -444,11 +429,9 @@ Vals Lowerer::lower_replicate(const Node& node, StateScope& scope) {
 
   Vals outputs(replicas * results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
-    const bool shared = results[i].type().replicas == 1;
-    if (!shared) blaming(node, [&] { expect_static(results[i]); });
-    const Val all = shared ? results[i] : ir::collect(results[i], replicas);
+    const Vals each = ir::of_each_replica(results[i], replicas);
     for (int replica = 0; replica < replicas; ++replica) {
-      outputs[replica * results.size() + i] = shared ? all : ir::pick(all, 0, replica);
+      outputs[replica * results.size() + i] = each[replica];
     }
   }
   return outputs;

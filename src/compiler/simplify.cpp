@@ -144,6 +144,7 @@ Val simplify_matmul(const Instr& instr, const Vals& x) {
 Val simplified(ir::Builder& builder, const Instr& instr) {
   if (instr.results.size() != 1 || instr.operands.empty() || instr.prim > Prim::kConvert) return {};
   const Val result = builder[instr.results[0]];
+  if (result.type().is_dynamic() && instr.prim != Prim::kConvert) return {};
   Vals x;
   for (const ir::ValueId operand : instr.operands) x.push_back(builder[operand]);
 

@@ -7,6 +7,7 @@
 
 #include "core/errors.h"
 #include "core/shapes.h"
+#include "graph/eager_link.h"
 #include "graph/scopes.h"
 #include "graph/type_error.h"
 
@@ -120,11 +121,13 @@ Node& append(GraphData& graph, Node node, std::string_view name,
   }
   keep_program_order(graph.context, node);
   sort_unique(node.control_inputs, &Node::id);
-  const std::unique_lock lock(graph.mutex);
+  std::unique_lock lock(graph.mutex);
   node.id = static_cast<int>(graph.nodes.size());
   Node& stored = graph.nodes.emplace_back(std::move(node));
   graph.nodes_by_name.emplace(stored.name, &stored);
   if (graph.context.ordered && has_effect(stored)) graph.context.last_effect = &stored;
+  lock.unlock();
+  if (graph.eager && !graph.eager->paused && stored.region == nullptr) graph.eager->added(stored);
   return stored;
 }
 

@@ -58,9 +58,9 @@ Access access_of(const Program& program, const Instr& instr) {
 }
 
 bool is_view(const Program& program, const Instr& instr) {
-  if (instr.prim == Prim::kReshape || instr.prim == Prim::kDistribute ||
-      instr.prim == Prim::kCollect) {
-    return true;
+  if (instr.prim == Prim::kReshape) return true;
+  if (instr.prim == Prim::kDistribute || instr.prim == Prim::kCollect) {
+    return !program.type(instr.results[0]).is_dynamic();
   }
   // A part of each replica's value would leave gaps between the replicas.
   return is_strided(instr.prim) && instr.replicas == 1 && access_of(program, instr).is_contiguous();

@@ -62,7 +62,8 @@ class Verifier {
     } else if (instr.prim != Prim::kCollect && instr.prim != Prim::kAllReduce) {
       replicas(instr);
     }
-    if (instr.prim < Prim::kConvert) shapes(instr);
+    const bool regroups = instr.prim == Prim::kCollect || instr.prim == Prim::kDistribute;
+    if (instr.prim < Prim::kConvert && !regroups) shapes(instr);
   }
 
   void replicas(const Instr& instr) const {

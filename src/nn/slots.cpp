@@ -3,11 +3,21 @@
 #include "core/errors.h"
 #include "graph/scopes.h"
 #include "ops/call.h"
+#include "ops/shared_variables.h"
 #include "ops/variables.h"
 #include "shardloop/layers.h"
 #include "shardloop/optimizers.h"
 
 namespace shardloop {
+namespace {
+
+// State that the process holds serves every graph of eager execution.
+bool serves_graph(const Variable& state, const Graph& graph) {
+  return ops::cell_of(state) != nullptr ? graph::Access::data(graph).eager != nullptr
+                                        : state.graph() == graph;
+}
+
+}  // namespace
 
 Variable Slots::make(const Variable& variable, std::string_view name, std::string_view label,
                      const Initializer& initializer) {
@@ -27,13 +37,15 @@ Variable Slots::make(const Variable& variable, std::string_view name, std::strin
     slot = ops::create_shared_variable(graph, full_name, Shape::unknown(), initial,
                                        {.trainable = false}, ops::kind_of(variable));
   }
-  entries_.push_back({variable, std::string(name), slot});
+  entries_.push_back({ops::detached(variable), std::string(name), ops::detached(slot)});
   return slot;
 }
 
 Variable Slots::find(const Variable& variable, std::string_view name) const {
   for (const Entry& entry : entries_) {
-    if (entry.owner && entry.owner == variable && entry.name == name) return entry.state;
+    if (entry.owner && entry.name == name && ops::same_variable(entry.owner, variable)) {
+      return ops::in_graph(variable.graph(), entry.state);
+    }
   }
   return {};
 }
@@ -48,14 +60,17 @@ Variable Slots::make_shared(const Variable& beside, std::string_view name, const
     return ops::to_value(graph, initial, wide ? std::optional(DType::kFloat64) : std::nullopt,
                          "initial_value");
   };
-  const Variable state = ops::create_variable(graph, name, Shape::unknown(), first,
-                                              {.trainable = false}, ops::kind_of(beside));
-  return entries_.emplace_back(Entry{{}, std::string(name), state}).state;
+  Variable state = ops::create_variable(graph, name, Shape::unknown(), first, {.trainable = false},
+                                        ops::kind_of(beside));
+  entries_.push_back({{}, std::string(name), ops::detached(state)});
+  return state;
 }
 
 Variable Slots::find_shared(const Graph& graph, std::string_view name) const {
   for (const Entry& entry : entries_) {
-    if (!entry.owner && entry.name == name && entry.state.graph() == graph) return entry.state;
+    if (!entry.owner && entry.name == name && serves_graph(entry.state, graph)) {
+      return ops::in_graph(graph, entry.state);
+    }
   }
   return {};
 }
@@ -72,7 +87,7 @@ std::vector<std::string> Slots::names() const {
 std::vector<Variable> Slots::variables(const Graph& graph) const {
   std::vector<Variable> all;
   for (const Entry& entry : entries_) {
-    if (entry.state.graph() == graph) all.push_back(entry.state);
+    if (serves_graph(entry.state, graph)) all.push_back(entry.state);
   }
   std::ranges::sort(all, {}, &Variable::name);
   return all;

@@ -162,35 +162,46 @@ Value Gradient::dense() const {
   return is_sparse() ? unsorted_segment_sum(values, indices, gather(dense_shape, 0)) : values;
 }
 
-std::vector<Gradient> gradients(const std::vector<Value>& ys, const std::vector<Value>& xs,
-                                const GradientOptions& options, const Name& name) {
+ops::Gradients ops::gradients_through(const std::vector<Value>& ys, const std::vector<Value>& xs,
+                                      const std::vector<Value>& seeds, const Name& name,
+                                      Inside inside) {
   if (ys.empty()) invalid("gradients needs something to differentiate");
-  if (!options.seeds.empty() && options.seeds.size() != ys.size()) {
-    invalid("gradients was given {} seeds for {} values", options.seeds.size(), ys.size());
+  if (!seeds.empty() && seeds.size() != ys.size()) {
+    invalid("gradients was given {} seeds for {} values", seeds.size(), ys.size());
   }
   const Graph graph = ys[0].graph();
-  for (const auto* list : {&ys, &xs, &options.seeds, &options.stops}) {
+  for (const auto* list : {&ys, &xs, &seeds}) {
     for (const Value& value : *list) {
-      if (!value && list == &options.seeds) continue;
+      if (!value && list == &seeds) continue;
       if (value.graph() != graph) invalid("{} belongs to another graph", value.name());
     }
   }
   const graph::CallScope scope(graph, name, "gradients");
-  ops::Gradients seeds(ys.size());
+  Gradients incoming(ys.size());
   for (std::size_t i = 0; i < ys.size(); ++i) {
     if (!ops::has_slope(ys[i].dtype())) continue;
-    const bool given = !options.seeds.empty() && options.seeds[i];
-    const Value seed = given ? options.seeds[i] : ones_like(ys[i], "grad_ys");
+    const bool given = !seeds.empty() && seeds[i];
+    const Value seed = given ? seeds[i] : ones_like(ys[i], "grad_ys");
     if (seed.dtype() != ys[i].dtype() || !seed.shape().is_compatible_with(ys[i].shape())) {
       invalid("the seed for {}, which is {}{}, cannot be {}{}", ys[i].name(), ys[i].dtype(),
               ys[i].shape(), seed.dtype(), seed.shape());
     }
-    seeds[i] = seed;
+    incoming[i] = seed;
   }
+  return backpropagate(Access::edges(ys), incoming, Access::edges(xs), inside);
+}
+
+std::vector<Gradient> gradients(const std::vector<Value>& ys, const std::vector<Value>& xs,
+                                const GradientOptions& options, const Name& name) {
   std::unordered_set<const Node*> stops;
-  for (const Value& stop : options.stops) stops.insert(Access::edge(stop).node);
-  return ops::backpropagate(Access::edges(ys), seeds, Access::edges(xs),
-                            [&](const Node& node) { return !stops.contains(&node); });
+  for (const Value& stop : options.stops) {
+    if (!ys.empty() && stop.graph() != ys[0].graph()) {
+      invalid("{} belongs to another graph", stop.name());
+    }
+    stops.insert(Access::edge(stop).node);
+  }
+  return ops::gradients_through(ys, xs, options.seeds, name,
+                                [&](const Node& node) { return !stops.contains(&node); });
 }
 
 std::vector<Gradient> gradients(const Value& y, const std::vector<Variable>& variables,

@@ -59,4 +59,8 @@ std::set<graph::Edge> sources(const graph::Edges& ys, Inside inside);
 Gradients backpropagate(const graph::Edges& ys, const Gradients& seeds, const graph::Edges& xs,
                         Inside inside);
 
+/// As `gradients`, but through just the nodes that are `inside`.
+Gradients gradients_through(const std::vector<Value>& ys, const std::vector<Value>& xs,
+                            const std::vector<Value>& seeds, const Name& name, Inside inside);
+
 }  // namespace shardloop::ops

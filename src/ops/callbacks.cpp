@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "ops/custom_gradient.h"
 #include "ops/rules.h"
 
 namespace shardloop::ops {
@@ -30,6 +31,7 @@ std::vector<Tensor> run_callback(const OpUse& op, const std::vector<Tensor>& inp
 void set_callback_runner(CallbackRunner runner) { callback_runner.store(runner); }
 
 void define_callback_ops(OpTable& table) {
+  define_custom_gradient_op(table);
   // Even a stateless one is an effect, so that the user's code never runs inside the compiler.
   for (const std::string_view name : {"PyFunc", "PyFuncStateless"}) {
     table.push_back({

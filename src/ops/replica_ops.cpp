@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/replicas.h"
 #include "ops/rules.h"
 
 namespace shardloop::ops {
@@ -51,6 +52,34 @@ Vals lower_cross_replica_sum(const Lowering& op) {
   const Val sums = ir::pick(ir::reduce(Prim::kAdd, grouped, {1}), 1, 0);
   return {ir::cast(ir::distribute(ir::gather(sums, builder.constant(Tensor::of(groups)), 0)),
                    op.dtype(0))};
+}
+
+void define_gather_op(OpTable& table) {
+  table.push_back({
+      .name = "_FromEachReplica",
+      .inputs = {{"input"}},
+      .attrs = {required("replicas", std::int64_t{1})},
+      .infer =
+          [](const OpUse& op) {
+            const auto replicas = op.attr<std::int64_t>("replicas");
+            if (replicas < 1) invalid("there cannot be {} replicas", replicas);
+            return ValueInfos(replicas, {op.dtype(0), op.shape(0)});
+          },
+      .gradient = [](const GradientContext& c) -> Gradients {
+        Operands parts;
+        for (int i = 0; i < c.attr<std::int64_t>("replicas"); ++i) parts.emplace_back(c.grad(i));
+        const Value sums = call("CrossReplicaSum", {stack(parts), Tensor(DType::kInt32, {0, 0})});
+        return {gather(sums, add_op(c.graph(), "XlaReplicaId", {}).output(0))};
+      },
+      .lower =
+          [](const Lowering& op) {
+            const int replicas = std::max(op.replicas, 1);
+            if (std::ssize(op.outputs) != replicas) invalid("there are {} replicas", replicas);
+            if (replicas > 1) op.builder->emit({.prim = Prim::kConverge, .replicas = replicas}, {});
+            return ir::of_each_replica(op[0], replicas);
+          },
+      .takes_dynamic = true,
+  });
 }
 
 ValueInfos infer_tuple(const OpUse& op) {
@@ -139,6 +168,7 @@ void define_system_op(OpTable& table, std::string_view name, const ValueInfos& o
 }  // namespace
 
 void define_replica_ops(OpTable& table) {
+  define_gather_op(table);
   define_system_op(table, "ConfigureDistributedTPU", {{DType::kString, {}}});
   define_system_op(table, "ShutdownDistributedTPU", {});
   const graph::AttrDef dtypes = required("dtypes", std::vector<DType>());

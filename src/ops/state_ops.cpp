@@ -51,7 +51,9 @@ void define_state_ops(OpTable& table) {
   for (const std::string_view name : {"VarHandleOp", "VariableV2"}) {
     table.push_back({
         .name = name,
-        .attrs = {required("dtype", DType()), required("shape", Shape())},
+        .attrs = {required("dtype", DType()),
+                  required("shape", Shape()),
+                  {"cell", std::shared_ptr<const graph::Attachment>()}},
         .infer = [](const OpUse& op) -> ValueInfos {
           dtype_attr(op, "dtype", graph::kHeld);
           const auto& shape = op.attr<Shape>("shape");

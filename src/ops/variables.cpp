@@ -9,8 +9,10 @@
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "graph/build.h"
+#include "graph/eager_link.h"
 #include "graph/scopes.h"
 #include "ops/call.h"
+#include "ops/shared_variables.h"
 #include "shardloop/control_flow.h"
 #include "shardloop/ops.h"
 
@@ -44,7 +46,7 @@ Value guard_reads(const Value& initial) {
     if (node->region != nullptr || !node->regions.empty()) continue;
     if (node->def->name == "ReadVariableOp") {
       const Variable variable = ops::variable_of(Access::value(node->inputs[0]));
-      if (variable && node->control_inputs.empty()) {
+      if (variable && !ops::cell_of(variable) && node->control_inputs.empty()) {
         replaced[node] = Access::edge(ops::initialized_value(variable)).node;
       }
       continue;
@@ -65,6 +67,33 @@ Operation add_initializer(const Value& handle, const Value& initial) {
                 {handle, guard_reads(initial)}, {}, "Assign");
 }
 
+VariableData& add_own(const graph::CallScope& scope, const Value& initial, const Shape& shape,
+                      bool trainable, VariableKind kind) {
+  const Graph graph = initial.graph();
+  const bool reference = kind == VariableKind::kReference;
+  const Attrs attrs{{"dtype", initial.dtype()}, {"shape", merge_shapes(shape, initial.shape())}};
+  const Value handle =
+      add_op(graph, reference ? "VariableV2" : "VarHandleOp", {}, attrs, scope.prefix()).output(0);
+  const Operation assign = add_initializer(handle, initial);
+  const Operation snapshot =
+      add_op(graph, "ReadVariableOp", {handle}, {}, reference ? "read" : "Read/ReadVariableOp");
+
+  GraphData& data = Access::data(graph);
+  VariableData& variable = data.variables.emplace_back(VariableData{
+      &Access::node(handle.op()), &Access::node(assign), &Access::node(snapshot), trainable});
+  data.variables_by_handle.emplace(variable.handle, &variable);
+  return variable;
+}
+
+VariableData& add_shared(const Graph& graph, const graph::CallScope& scope, const Value& initial,
+                         bool trainable) {
+  const std::string& prefix = scope.prefix();
+  const auto cell = std::make_shared<graph::SharedCell>(
+      prefix.substr(0, prefix.size() - 1),
+      Access::data(graph).eager->evaluate(Access::edge(initial)), trainable);
+  return Access::data(ops::in_graph(graph, cell));
+}
+
 // Creates a variable named after `scope`. The caller has moved to the top of the graph.
 Variable create(const Graph& graph, const graph::CallScope& scope, const Value& initial,
                 const Shape& shape, const VariableOptions& options, VariableKind kind) {
@@ -79,19 +108,10 @@ Variable create(const Graph& graph, const graph::CallScope& scope, const Value& 
     invalid("{}: the variable has shape {}, but its initial value has shape {}", scope.describe(),
             shape, initial.shape());
   }
-  const bool reference = kind == VariableKind::kReference;
-  const Attrs attrs{{"dtype", initial.dtype()}, {"shape", merge_shapes(shape, initial.shape())}};
-  const Value handle =
-      add_op(graph, reference ? "VariableV2" : "VarHandleOp", {}, attrs, scope.prefix()).output(0);
-  const Operation assign = add_initializer(handle, initial);
-  const Operation snapshot =
-      add_op(graph, "ReadVariableOp", {handle}, {}, reference ? "read" : "Read/ReadVariableOp");
-
   GraphData& data = Access::data(graph);
-  VariableData& variable =
-      data.variables.emplace_back(VariableData{&Access::node(handle.op()), &Access::node(assign),
-                                               &Access::node(snapshot), options.trainable});
-  data.variables_by_handle.emplace(variable.handle, &variable);
+  VariableData& variable = data.eager != nullptr
+                               ? add_shared(graph, scope, initial, options.trainable)
+                               : add_own(scope, initial, shape, options.trainable, kind);
   const auto join = [&](std::string_view collection) {
     std::vector<VariableData*>& members = data.variable_collections[std::string(collection)];
     if (members.empty() || members.back() != &variable) members.push_back(&variable);
@@ -198,7 +218,9 @@ Value current_value(const Value& handle) {
   return add_op(handle.graph(), "ReadVariableOp", {handle}).output(0);
 }
 
-Value initial_value(const Variable& variable) { return variable.initializer().inputs()[1]; }
+Value initial_value(const Variable& variable) {
+  return cell_of(variable) != nullptr ? snapshot(variable) : variable.initializer().inputs()[1];
+}
 
 Value initialized_value(const Variable& variable) {
   const graph::InRegion top(Access::data(variable.graph()), nullptr);
@@ -212,10 +234,14 @@ Value initialized_value(const Variable& variable) {
 Operand::Operand(const Variable& variable, Where where) : Operand(variable.handle(), where) {}
 
 Graph Variable::graph() const { return handle().graph(); }
-const std::string& Variable::name() const { return Access::data(*this).handle->name; }
 DType Variable::dtype() const { return ops::snapshot(*this).dtype(); }
 bool Variable::trainable() const { return Access::data(*this).trainable; }
 Value Variable::handle() const { return Access::value({Access::data(*this).handle, 0}); }
+
+const std::string& Variable::name() const {
+  const graph::SharedCell* cell = ops::cell_of(*this).get();
+  return cell != nullptr ? cell->name : Access::data(*this).handle->name;
+}
 
 const Shape& Variable::shape() const {
   return std::get<Shape>(Access::data(*this).handle->attrs.at("shape"));

@@ -17,10 +17,10 @@ constexpr std::size_t kCachedOpPrograms = 1024;
 Engine::Engine(std::shared_ptr<ThreadPool> pool, bool optimize)
     : pool_(std::move(pool)), optimize_(optimize), op_programs_(kCachedOpPrograms) {}
 
-std::unique_ptr<const cpu::Executable> Engine::compile(ir::Program program) const {
+std::unique_ptr<const cpu::Executable> Engine::compile(ir::Program program, bool recycles) const {
   const compiler::Memory memory =
       compiler::run_passes(program, {.evaluator = cpu::evaluate, .optimize = optimize_});
-  return std::make_unique<cpu::Executable>(program, memory);
+  return std::make_unique<cpu::Executable>(program, memory, recycles);
 }
 
 std::vector<Tensor> Engine::run(const cpu::Executable& executable,

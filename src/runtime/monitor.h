@@ -1,6 +1,6 @@
 #pragma once
 
-// All the waiting in a session is done on one monitor, so that whatever ends a run reaches it.
+// A session's runs wait for its queues on one monitor, so that whatever ends a run reaches them.
 
 #include <atomic>
 #include <chrono>

@@ -1,13 +1,31 @@
 #include "runtime/variable_store.h"
 
 #include <algorithm>
+#include <chrono>
+#include <condition_variable>
 #include <functional>
 
 #include "core/errors.h"
 
 namespace shardloop::runtime {
+namespace {
+
+struct ClaimQueue {
+  std::mutex mutex;
+  std::condition_variable released;
+  std::vector<const VariableStore::Claim*> claims;
+};
+
+// Never destroyed, since threads may outlive statics.
+ClaimQueue& claim_queue() {
+  static auto* const queue = new ClaimQueue;
+  return *queue;
+}
+
+}  // namespace
 
 Cell& VariableStore::cell(const graph::Node& state) {
+  if (Cell* shared = graph::shared_cell(state).get()) return *shared;
   const std::lock_guard lock(cells_mutex_);
   Cell& cell = cells_[&state];
   if (cell.value.has_value()) return cell;
@@ -21,6 +39,7 @@ Cell& VariableStore::cell(const graph::Node& state) {
 }
 
 bool VariableStore::is_initialized(const graph::Node& state) {
+  if (graph::shared_cell(state) != nullptr) return true;
   const std::lock_guard lock(cells_mutex_);
   const auto found = cells_.find(&state);
   return found != cells_.end() && found->second.initialized.load();
@@ -38,22 +57,25 @@ bool VariableStore::Claim::conflicts_with(const Claim& other) const {
 
 void VariableStore::Claim::acquire(const Patience& patience) {
   if (listed_ || uses_->empty()) return;
-  Lock lock = store_->monitor_->lock();
-  std::vector<const Claim*>& claims = store_->claims_;
-  claims.push_back(this);
+  ClaimQueue& queue = claim_queue();
+  Lock lock(queue.mutex);
+  queue.claims.push_back(this);
   listed_ = true;
-  patience.wait(lock, [&] {
-    return std::none_of(claims.begin(), std::ranges::find(claims, this),
-                        [&](const Claim* earlier) { return conflicts_with(*earlier); });
-  });
+  const auto blocks = [&](const Claim* earlier) { return conflicts_with(*earlier); };
+  while (std::any_of(queue.claims.begin(), std::ranges::find(queue.claims, this), blocks)) {
+    // What ends a run wakes only its own session's monitor.
+    patience.check();
+    queue.released.wait_for(lock, std::chrono::milliseconds(5));
+  }
 }
 
 void VariableStore::Claim::release() {
   if (!listed_) return;
-  const Lock lock = store_->monitor_->lock();
-  std::erase(store_->claims_, this);
+  ClaimQueue& queue = claim_queue();
+  const Lock lock(queue.mutex);
+  std::erase(queue.claims, this);
   listed_ = false;
-  if (!store_->claims_.empty()) store_->monitor_->notify();
+  if (!queue.claims.empty()) queue.released.notify_all();
 }
 
 }  // namespace shardloop::runtime

@@ -1,20 +1,15 @@
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
 
-#include "graph/node.h"
+#include "graph/cell.h"
 #include "runtime/monitor.h"
 
 namespace shardloop::runtime {
 
-/// A session's value of one variable, or a random op's counter. It never moves.
-struct Cell {
-  Tensor value;
-  std::atomic<bool> initialized{false};
-};
+using graph::Cell;
 
 struct CellUse {
   const Cell* cell = nullptr;
@@ -23,18 +18,16 @@ struct CellUse {
 
 class VariableStore {
  public:
-  explicit VariableStore(Monitor& monitor) : monitor_(&monitor) {}
-
-  /// Creates it, holding zeros, on first use.
+  /// A shared variable's own, or else the session's, which is created holding zeros on first use.
   Cell& cell(const graph::Node& state);
   bool is_initialized(const graph::Node& state);
 
   /// A run's claim on its cells. Claims are granted whole and in order of arrival, so runs can
-  /// neither deadlock nor starve.
+  /// neither deadlock nor starve. Since sessions share cells, the process has one queue of claims.
   class Claim {
    public:
     /// `uses` is sorted by cell, and outlives the claim.
-    Claim(VariableStore& store, const std::vector<CellUse>& uses) : store_(&store), uses_(&uses) {}
+    explicit Claim(const std::vector<CellUse>& uses) : uses_(&uses) {}
     ~Claim() { release(); }
     Claim(const Claim&) = delete;
     Claim& operator=(const Claim&) = delete;
@@ -45,14 +38,11 @@ class VariableStore {
    private:
     bool conflicts_with(const Claim& other) const;
 
-    VariableStore* store_;
     const std::vector<CellUse>* uses_;
     bool listed_ = false;
   };
 
  private:
-  Monitor* monitor_;
-  std::vector<const Claim*> claims_;  // Guarded by the monitor.
   std::mutex cells_mutex_;
   std::unordered_map<const graph::Node*, Cell> cells_;
 };

@@ -5,6 +5,7 @@
 #include <shared_mutex>
 #include <utility>
 
+#include "graph/eager_link.h"
 #include "runtime/session_host.h"
 
 namespace shardloop::runtime {
@@ -24,6 +25,11 @@ Workspace::Workspace(Graph graph, const SessionOptions& options)
                                    : std::make_shared<ThreadPool>(options.threads),
               options.optimize),
       queues_(monitor_, options.cores, options.queue_bytes) {}
+
+graph::Resources& Workspace::resources() {
+  graph::EagerLink* link = graph::Access::data(graph_).eager.get();
+  return link != nullptr ? link->resources() : resources_;
+}
 
 compiler::Lowered Workspace::lower(compiler::Request request) {
   request.cores = queues_.cores();
@@ -68,7 +74,7 @@ std::vector<Tensor> Workspace::execute(const Compiled& compiled, std::vector<std
     parameters.push_back(cell != nullptr ? cell->value.bytes()
                                          : reinterpret_cast<std::byte*>(next_step++));
   }
-  VariableStore::Claim claim(store_, compiled.uses);
+  VariableStore::Claim claim(compiled.uses);
   claim.acquire(patience);
   SessionHost host(*this, claim, patience, compiled.queue_use);
   std::vector<Tensor> values = engine_.run(*compiled.executable, parameters, host);

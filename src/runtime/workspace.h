@@ -35,7 +35,8 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   Monitor& monitor() { return monitor_; }
   VariableStore& store() { return store_; }
   CoreQueues& queues() { return queues_; }
-  graph::Resources& resources() { return resources_; }
+  /// For a graph of eager execution, the process's.
+  graph::Resources& resources();
 
   /// These two fill in what `request` says of the session.
   compiler::Lowered lower(compiler::Request request);
@@ -55,7 +56,7 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   std::int64_t entropy_;
   Engine engine_;
   Monitor monitor_;
-  VariableStore store_{monitor_};
+  VariableStore store_;
   CoreQueues queues_;
   graph::Resources resources_;
 };

@@ -13,3 +13,19 @@ def new_graph():
 
     with tf.Graph().as_default() as graph:
         yield graph
+
+
+@pytest.fixture
+def eager(new_graph, monkeypatch):
+    """TensorFlow 2's behaviour, with no graph open. Use it with `tensorflow.compat.v2`."""
+    from shardloop.settings import settings
+    from shardloop.tf.framework.defaults import stacks
+
+    before = vars(settings).copy()
+    monkeypatch.setattr(stacks, "graphs", [])
+    settings.use_v2_behavior(True)
+    yield
+    import tensorflow.compat.v2 as tf
+
+    tf.random.set_seed(None)
+    vars(settings).update(before)

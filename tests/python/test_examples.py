@@ -34,6 +34,11 @@ def test_rewrite_learns_the_bars():
     assert accuracy(output_of("rewrite.py")) > 0.95
 
 
+def test_the_custom_training_loop_separates_the_clusters():
+    accuracies = re.findall(r"accuracy (\S+)", output_of("custom_training_loop.py"))
+    assert len(accuracies) == 3 and 0.97 < float(accuracies[-1]) <= 1
+
+
 def test_monitored_session_stops_at_its_step():
     output = output_of("monitored_session.py", "--steps", "201")
     assert re.findall(r"step (\d+)", output) == ["0", "100", "200"]

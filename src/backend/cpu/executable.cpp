@@ -19,8 +19,8 @@ std::byte* at_least(std::vector<T>& items, std::int64_t count) {
 
 }  // namespace
 
-Executable::Executable(const ir::Program& program, const compiler::Memory& memory)
-    : sizes_(memory.sizes), recent_(program.fetch_count()) {
+Executable::Executable(const ir::Program& program, const compiler::Memory& memory, bool recycles)
+    : sizes_(memory.sizes), recycles_(recycles), recent_(program.fetch_count()) {
   StepSource source(program, memory);
   main_ = make_block_step(source, program.main);
   for (std::size_t i = 0; i < recent_.size(); ++i) {
@@ -38,7 +38,7 @@ std::vector<Tensor> Executable::make_results() const {
   for (std::size_t i = 0; i < fetches_.size(); ++i) {
     const ir::Type& type = fetches_[i].type;
     if (type.is_dynamic()) continue;
-    if (type.bytes() > kMaxRecycledBytes) {
+    if (!recycles_ || type.bytes() > kMaxRecycledBytes) {
       results[i] = uninitialized_tensor(type.dtype, type.shape);
       continue;
     }

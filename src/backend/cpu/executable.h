@@ -28,7 +28,8 @@ class Frame {
 /// A planned program as a tree of steps. Any number of threads may run it, each with a frame.
 class Executable {
  public:
-  Executable(const ir::Program& program, const compiler::Memory& memory);
+  /// Unless it `recycles`, it keeps no memory for results between runs.
+  Executable(const ir::Program& program, const compiler::Memory& memory, bool recycles = true);
 
   /// `parameters` holds the address of each feed, and then of each state slot. Gives the fetches.
   /// Once the frame fits and earlier results have been dropped, it allocates no tensor memory,
@@ -45,6 +46,7 @@ class Executable {
   std::vector<Tensor> make_results() const;
 
   std::array<std::int64_t, compiler::kPlannedSpaces> sizes_;
+  bool recycles_;
   std::vector<TypedSlot> fetches_;
   std::vector<Tensor> constants_;
   std::unique_ptr<Step> main_;

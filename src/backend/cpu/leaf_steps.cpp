@@ -94,6 +94,16 @@ class TensorStep final : public Step {
     }
   }
 
+  void distribute(const Lane& lane) const {
+    const TypedSlot& own = operands_[lane.replica];
+    results_[0].store(lane, own.load(lane), own.type.is_dynamic());
+  }
+
+  void collect(const Lane& lane) const {
+    const Lane source{lane.run, static_cast<int>(ints_[0]), lane.worker, lane.workers};
+    results_[0].box(lane) = operands_[0].box(source);
+  }
+
   void push(const Lane& lane) const {
     blame_(lane,
            [&] { results_[0].box(lane) = operands_[0].box(lane).pushed(operands_[1].load(lane)); });
@@ -200,6 +210,8 @@ std::unique_ptr<Step> make_leaf_step(StepSource& source, const Instr& instr) {
         return with(&TensorStep::convert);
       }
       return std::make_unique<CopyStep>(source, instr);
+    case Prim::kDistribute: return with(&TensorStep::distribute);
+    case Prim::kCollect: return with(&TensorStep::collect);
     case Prim::kPush: return with(&TensorStep::push);
     case Prim::kRow: return with(&TensorStep::row);
     case Prim::kCall: return with(&TensorStep::call);

@@ -30,10 +30,16 @@ class Cases:
 
     A case whose name ends in `_fails` must raise, and no other may. The type of its error is
     compared, and whether it came from the program or from the run.
+
+    With `eager`, the cases run eagerly instead, under TensorFlow 2's behaviour. Their file then
+    imports `tensorflow.compat.v2`, and only what they return is compared.
     """
 
-    def __init__(self):
+    def __init__(self, eager=False):
+        self.eager = eager
         self.programs = {}
+        # For each case that `op` added, a program that does the same eagerly.
+        self.eager_twins = {}
 
     def add(self, name, program, tolerance=1):
         """`tolerance` multiplies TOLERANCES; say why, wherever it is given."""
@@ -51,7 +57,8 @@ class Cases:
     def op(self, name, function, *arrays, gradient=True, tolerance=1):
         """Applies `function` to placeholders for `arrays`, and takes its gradients.
 
-        It does so twice: with the placeholders' shapes known, and with just their ranks.
+        It does so twice: with the placeholders' shapes known, and with just their ranks. Eager
+        cases apply it once, to constants, under a tape.
         """
 
         def program():
@@ -67,13 +74,25 @@ class Cases:
             ]
             feeds.update(zip(inputs, values, strict=True))
             result = function(*inputs)
+            return with_gradients(inputs, result, tf.gradients)
+
+        def eagerly():
+            inputs = [tf.constant(np.asarray(array)) for array in arrays]
+            with tf.GradientTape() as tape:
+                tape.watch([x for x in inputs if x.dtype.is_floating])
+                result = function(*inputs)
+            return with_gradients(inputs, result, tape.gradient)
+
+        def with_gradients(inputs, result, differentiate):
             xs = [x for x in inputs if x.dtype.is_floating]
             ys = [y for y in tf.nest.flatten(result) if tf.is_tensor(y) and y.dtype.is_floating]
             if not (gradient and xs and ys):
                 return result
-            return result, tf.gradients(ys, xs, [_weights(y) for y in ys])
+            return result, differentiate(ys, xs, [_weights(y) for y in ys])
 
-        self.add(name, program, tolerance)
+        self.add(name, eagerly if self.eager else program, tolerance)
+        if not self.eager:
+            self.eager_twins[name] = eagerly
 
 
 class Fed:
@@ -147,8 +166,22 @@ def raised(function, *args, **kwargs):
     return None
 
 
+def observe_eagerly(name, program):
+    """What an eager program does, as JSON."""
+    assert tf.executing_eagerly()
+    fails = name.endswith("_fails")
+    try:
+        result = program()
+    except Exception as error:
+        if not fails or isinstance(error, (NameError, AttributeError, ImportError)):
+            raise
+        return {"error": type(error).__name__}
+    assert not fails, f"{name} raised nothing"
+    return {"result": _encode(result, lambda x: {"tensor": _encode_array(x.numpy())})}
+
+
 def observe(name, program):
-    """What a program does, as JSON."""
+    """What a program does in a graph, as JSON."""
     fails = name.endswith("_fails")
     stage = "program"
     with tf.Graph().as_default():
@@ -211,8 +244,12 @@ def areas():
     return sorted(file.stem.removesuffix("_cases") for file in HERE.glob("*_cases.py"))
 
 
+def cases_of(area):
+    return importlib.import_module(f"{area}_cases").cases
+
+
 def programs(area):
-    return importlib.import_module(f"{area}_cases").cases.programs
+    return cases_of(area).programs
 
 
 def record_file(area):
@@ -227,18 +264,22 @@ def read_records(area):
 def main(arguments):
     assert tf.__version__.startswith("2.15.") and "shardloop" not in sys.modules
     tf.logging.set_verbosity(tf.logging.FATAL)
-    tf.disable_v2_behavior()
     # A Session whose constructor failed complains when it is collected.
     sys.unraisablehook = lambda _: None
     check = "--check" in arguments
     faults, broken = [], []
-    for area in [name for name in arguments if name != "--check"] or areas():
-        if area not in areas():
-            return f"there is no area '{area}'; choose among: {', '.join(areas())}"
+    chosen = [name for name in arguments if name != "--check"] or areas()
+    for area in set(chosen) - set(areas()):
+        return f"there is no area '{area}'; choose among: {', '.join(areas())}"
+    # TensorFlow cannot go back to eager execution, so that comes first.
+    for area in sorted(chosen, key=lambda area: not cases_of(area).eager):
+        eager = cases_of(area).eager
+        if not eager:
+            tf.disable_v2_behavior()
         old, lines = read_records(area), []
         for name, (program, tolerance) in programs(area).items():
             try:
-                seen = observe(name, program)
+                seen = (observe_eagerly if eager else observe)(name, program)
             except Exception:
                 broken.append(f"{area}/{name} is broken:\n{traceback.format_exc(limit=4)}")
                 continue

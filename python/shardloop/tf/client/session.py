@@ -11,8 +11,9 @@ from shardloop.settings import settings
 from shardloop.tf.client import system
 from shardloop.tf.client.config import ConfigProto
 from shardloop.tf.client.fetches import FetchMapper, feed_element, fetch_element, flat_feeds
-from shardloop.tf.framework import Graph, Operation, Tensor, get_default_graph
+from shardloop.tf.framework import Graph, Operation, Tensor
 from shardloop.tf.framework.defaults import pop, pushed, stacks
+from shardloop.tf.framework.graph import session_graph
 
 _MAX_CALLS = 256
 _NO_FEEDS: dict[Any, Any] = {}
@@ -39,7 +40,7 @@ class BaseSession(SessionInterface):
             raise TypeError(f"config must be a tf.ConfigProto, not {config!r}")
         system.expect_local(target)
         self._target = target
-        self._graph = graph or get_default_graph()
+        self._graph = graph or session_graph()
         self._config = config or ConfigProto()
         self._timeout_ms = max(0, int(self._config.operation_timeout_in_ms))
         # More threads than CPUs would only take turns, so that is left to the shared pool.

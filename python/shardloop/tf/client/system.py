@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import MutableMapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from shardloop.exports import export
 from shardloop.settings import TPU_ADDRESS, settings
@@ -92,6 +92,10 @@ class TPUClusterResolver:
         self._master = name if given else f"grpc://{TPU_ADDRESS}"
         self.task_type = job_name
         self.task_id = 0
+
+    @classmethod
+    def connect(cls, tpu: Any = None, zone: Any = None, project: Any = None) -> Self:
+        return cls(tpu, zone, project)
 
     def master(self, task_type: Any = None, task_id: Any = None, rpc_layer: Any = None) -> str:
         return self._master

@@ -1,9 +1,11 @@
 """The switches between TensorFlow 1's behaviour and 2's. They do not change which names exist."""
 
-from typing import NoReturn
+from typing import Any
 
 from shardloop.exports import export
 from shardloop.settings import settings
+from shardloop.tf.framework.defaults import stacks
+from shardloop.tf.framework.graph import session_graph
 
 
 @export(v1=["disable_v2_behavior"])
@@ -41,23 +43,31 @@ def resource_variables_enabled() -> bool:
     return settings.resource_variables
 
 
-@export("executing_eagerly", v1=["executing_eagerly_outside_functions"])
-def executing_eagerly() -> bool:
-    return False
-
-
 @export(v1=["enable_eager_execution"])
-def enable_eager_execution(*args: object, **kwargs: object) -> NoReturn:
-    raise NotImplementedError("Shardloop has no eager mode: build a graph and run it in a Session")
+def enable_eager_execution(
+    config: Any = None, device_policy: Any = None, execution_mode: Any = None
+) -> None:
+    """The arguments steer placement and threads, and change no result."""
+    if not settings.eager and (stacks.graphs or session_graph().version > 0):
+        raise ValueError("tf.enable_eager_execution must be called at program startup.")
+    settings.eager = True
 
 
-@export(
-    v1=[
-        "disable_eager_execution",
-        "disable_tensor_equality",
-        "disable_control_flow_v2",
-        "enable_control_flow_v2",
-    ]
-)
+@export(v1=["disable_eager_execution"])
+def disable_eager_execution() -> None:
+    settings.eager = False
+
+
+@export(v1=["enable_tensor_equality"])
+def enable_tensor_equality() -> None:
+    settings.tensor_equality = True
+
+
+@export(v1=["disable_tensor_equality"])
+def disable_tensor_equality() -> None:
+    settings.tensor_equality = False
+
+
+@export(v1=["disable_control_flow_v2", "enable_control_flow_v2"])
 def already_so() -> None:
-    """There is only graph mode, where tensors compare by identity, and one kind of control flow."""
+    """There is one kind of control flow."""

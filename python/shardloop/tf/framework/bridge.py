@@ -9,16 +9,21 @@ import numpy as np
 from shardloop import _core
 from shardloop.caller import user_line
 from shardloop.tf.framework import dtypes
+from shardloop.tf.framework.eager import EagerTensor, Executed
 from shardloop.tf.framework.errors import OpError, exception_type_from_error_code
-from shardloop.tf.framework.graph import Graph, live_graphs
+from shardloop.tf.framework.graph import Graph, get_default_graph, live_graphs
 from shardloop.tf.framework.indexed_slices import IndexedSlices
 from shardloop.tf.framework.literals import as_strings
 from shardloop.tf.framework.shapes import TensorShape
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
-from shardloop.tf.framework.variables import Variable
+from shardloop.tf.framework.variables import EagerVariable, Variable
 
 dtype = dtypes.as_dtype
 slices = IndexedSlices
+default_graph = get_default_graph
+eager_tensor = EagerTensor
+eager_variable = EagerVariable._of
+executed = Executed
 
 
 def graph(handle: _core.GraphHandle) -> Graph:

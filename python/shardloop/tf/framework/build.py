@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from shardloop import _core
 from shardloop.tf.framework.convert import convert_to_tensor, first_tensor
 from shardloop.tf.framework.dtypes import DType
-from shardloop.tf.framework.graph import get_default_graph
+from shardloop.tf.framework.eager import EagerTensor, Executed
+from shardloop.tf.framework.graph import get_default_graph, graph_of
 from shardloop.tf.framework.indexed_slices import IndexedSlices
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
@@ -39,7 +40,7 @@ def _inputs(op_type: str, count: int) -> list[_Input]:
 
 def _own_dtype(value: Any) -> DType | None:
     found = value if isinstance(value, IndexedSlices) else first_tensor(value)
-    if isinstance(found, Tensor) and found.op.type == "VarHandleOp":
+    if type(found) is Tensor and found.op.type == "VarHandleOp":
         return found.op.get_attr("dtype")
     return None if found is None else found.dtype.base_dtype
 
@@ -63,12 +64,25 @@ def _convert(values: Sequence[Any], inputs: list[_Input]) -> list[Tensor]:
     return tensors
 
 
+def _execute(op_type: str, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
+    tensors = list(inputs)
+    for value in inputs:
+        if type(value) is not EagerTensor:
+            tensors = _convert(inputs, _inputs(op_type, len(inputs)))
+            break
+    if attrs:
+        attrs = {key: value for key, value in attrs.items() if value is not None}
+    return _core.execute(op_type, tensors, attrs)
+
+
 def add_op(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Operation:
-    """Adds an op to the graph of its inputs, or else to the default graph.
+    """Adds an op to the graph of its inputs, or else to the default graph; eagerly, runs it.
 
     Inputs are anything that converts to a tensor; a list input is spread out. A Python value takes
     the type of the tensors that it must agree with. An attribute that is None keeps its default.
     """
+    if graph_of(inputs).is_eager:
+        return Executed(op_type, _execute(op_type, inputs, attrs))
     with name_scope(name or op_type, values=inputs) as scope:
         tensors = _convert(inputs, _inputs(op_type, len(inputs)))
         given = {key: value for key, value in attrs.items() if value is not None}

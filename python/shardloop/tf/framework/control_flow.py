@@ -1,6 +1,7 @@
 """Branches, loops and groups, over nested structures."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -96,6 +97,9 @@ def cond(
         raise TypeError("fn1 and fn2 are the old names of true_fn and false_fn; give one of each")
     if not callable(true_fn or fn1) or not callable(false_fn or fn2):
         raise TypeError("true_fn and false_fn must both be callable")
+    if graph_of([pred]).is_eager:
+        returned = (true_fn or fn1 if pred else false_fn or fn2)()  # type: ignore[misc]
+        return returned if strict else _unwrap_single(returned)
     if isinstance(pred, bool):
         raise TypeError("pred must not be a Python bool; use `if`, or tf.constant")
     structures: list[Any] = []
@@ -211,6 +215,16 @@ def _invariants(state: Any, shape_invariants: Any) -> list[TensorShape]:
     return shapes
 
 
+def _loop_eagerly(
+    graph: Any, test: Any, step: Any, values: Any, shapes: Any, limit: Any, name: Any
+) -> tuple[list[Tensor], list[Operation]]:
+    for _ in itertools.count() if limit is None else range(int(limit)):
+        if not test(values):
+            break
+        values = step(values)[0]
+    return values, []
+
+
 @export(v1=["while_loop"])
 def while_loop(
     cond: Callable[..., Any],
@@ -251,8 +265,9 @@ def while_loop(
                 latest[0] = type(returned)(latest[0])
             return nest.flatten(latest[0], expand_composites=True), []
 
-        values, _ = _core.while_loop(
-            get_default_graph(),
+        graph = get_default_graph()
+        values, _ = (_loop_eagerly if graph.is_eager else _core.while_loop)(
+            graph,
             lambda values: convert_to_tensor(cond(*unpack(values))),
             step,
             nest.flatten(state, expand_composites=True),

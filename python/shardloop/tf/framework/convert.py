@@ -11,6 +11,7 @@ from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import dtypes
 from shardloop.tf.framework.dtypes import DType, as_dtype
+from shardloop.tf.framework.eager import EagerTensor, Held
 from shardloop.tf.framework.graph import get_default_graph
 from shardloop.tf.framework.literals import as_array
 from shardloop.tf.framework.scopes import name_scope
@@ -19,6 +20,20 @@ from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
 
 # Priority, class and function, in the order in which they are tried.
 _conversions: list[tuple[int, Any, Callable[..., Any]]] = []
+
+
+def _eager_scalar(value: Any, dtype: Any) -> Tensor | None:
+    """A short cut for the commonest literals."""
+    if type(value) is int and -(2**31) <= value < 2**31:
+        dtype = dtypes.int32 if dtype is None else dtype
+        exact = dtype is dtypes.int32 or dtype is dtypes.int64
+    elif type(value) is float:
+        dtype, exact = dtypes.float32 if dtype is None else dtype, False
+    else:
+        return None
+    if exact or dtype is dtypes.float32 or dtype is dtypes.float64:
+        return _core.eager_scalar(dtype.as_datatype_enum, value)
+    return None
 
 
 @export(v1=["constant"])
@@ -30,8 +45,19 @@ def constant(
     verify_shape: bool = False,
 ) -> Tensor:
     """With a `shape`, the values are laid out in it, and the last repeats if they are too few."""
-    if first_tensor(value) is not None:
-        raise TypeError("tf.constant takes no tensors; use tf.convert_to_tensor or tf.identity")
+    graph = get_default_graph()
+    if graph.is_eager and shape is None and (scalar := _eager_scalar(value, dtype)) is not None:
+        return scalar
+    if (found := first_tensor(value)) is not None:
+        if not isinstance(found, Held):
+            raise TypeError("tf.constant takes no tensors; use tf.convert_to_tensor or tf.identity")
+        if dtype is not None and as_dtype(dtype) is not found.dtype:
+            raise TypeError(
+                f"Expected {as_dtype(dtype).name}, but got a tensor of {found.dtype.name}"
+            )
+        if shape is None:
+            return convert_to_tensor(value)
+        value = np.asarray(value, found.dtype.as_numpy_dtype)
     array = as_array(value, dtype)
     if shape is not None:
         sizes = tuple(TensorShape(shape).as_list())
@@ -48,7 +74,9 @@ def constant(
             flat[-1:] if flat.size else np.full(1, b"" if flat.dtype == object else 0, flat.dtype)
         )
         array = np.concatenate([flat, last.repeat(missing)], dtype=flat.dtype).reshape(sizes)
-    return _core.add_op(get_default_graph(), "Const", [], {"value": array}, name).outputs[0]
+    if graph.is_eager:
+        return _core.eager_tensor(array)
+    return _core.add_op(graph, "Const", [], {"value": array}, name).outputs[0]
 
 
 @export(v2=["constant"])
@@ -99,6 +127,8 @@ def _pack(items: Any, dtype: DType, name: str | None) -> Tensor:
                     f"to {dtype.name}"
                 )
             parts.append(convert_to_tensor(item, dtype, str(index)))
+        if get_default_graph().is_eager:
+            return _core.execute("Pack", parts, {})[0]
         return _core.add_op(get_default_graph(), "Pack", parts, {}, scope).outputs[0]
 
 
@@ -163,6 +193,8 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
 
     With `partial`, a vector of sizes has None for each that is unknown.
     """
+    if isinstance(tensor, EagerTensor):
+        return tensor.numpy()
     if not isinstance(tensor, Tensor):
         return None if isinstance(tensor, TensorLike) else tensor
     source, casts = tensor, []

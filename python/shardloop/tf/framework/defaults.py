@@ -1,4 +1,4 @@
-"""Each thread's stacks of default graphs and sessions."""
+"""Each thread's stacks of default graphs, sessions and the like."""
 
 import threading
 from collections.abc import Iterator
@@ -14,6 +14,12 @@ class _Stacks(threading.local):
     def __init__(self) -> None:
         self.graphs: list[Any] = []
         self.sessions: list[Any] = []
+        self.strategies: list[Any] = []
+        # For each function being traced, the variables that it has created.
+        self.created: list[list[Any]] = []
+        # For each function that runs op by op because of a loop, the traces made meanwhile.
+        self.loop_traces: list[dict[Any, Any]] = []
+        self.eager_prefix = ""
 
 
 stacks = _Stacks()

@@ -102,6 +102,10 @@ class OperatorNotAllowedInGraphError(TypeError):
     """Python asked for the value of a tensor, which has none until a run."""
 
 
+class PythonLoopError(OperatorNotAllowedInGraphError):
+    """A `for` loop needs values that a trace lacks. A `tf.function` then runs op by op."""
+
+
 @export("python.framework.errors.InaccessibleTensorError")
 class InaccessibleTensorError(ValueError):
     """Something inside a branch, loop or replica was fetched."""

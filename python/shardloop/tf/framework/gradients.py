@@ -29,14 +29,14 @@ class AggregationMethod:
     EXPERIMENTAL_ACCUMULATE_N = 2
 
 
-def _source(x: Any) -> Tensor:
+def as_source(x: Any) -> Tensor:
     """Every read of a variable leads back to its handle."""
     if isinstance(x, Variable):
         return x.handle
     return x if isinstance(x, Tensor) else convert_to_tensor(x)
 
 
-def _seed(given: Any, y: Tensor) -> Tensor | None:
+def as_seed(given: Any, y: Tensor) -> Tensor | None:
     if given is None:
         return None
     seed = convert_to_tensor(given, name="grad_ys", preferred_dtype=y.dtype)
@@ -61,15 +61,19 @@ def gradients(
     zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
     ys, xs = as_list(ys), as_list(xs)
     graph = graph_of(ys + xs)
+    if graph.is_eager:
+        raise RuntimeError(
+            "tf.gradients needs a graph; while executing eagerly, use tf.GradientTape"
+        )
     with graph.as_default():
         targets = [convert_to_tensor(y) for y in ys]
         given = [None] * len(ys) if grad_ys is None else as_list(grad_ys)
         if len(given) != len(ys):
             raise ValueError(f"{len(given)} grad_ys were given for {len(ys)} ys")
-        seeds = list(map(_seed, given, targets))
-        stops = [] if stop_gradients is None else list(map(_source, as_list(stop_gradients)))
+        seeds = list(map(as_seed, given, targets))
+        stops = [] if stop_gradients is None else list(map(as_source, as_list(stop_gradients)))
         try:
-            found = _core.gradients(graph, targets, list(map(_source, xs)), seeds, stops, name)
+            found = _core.gradients(graph, targets, list(map(as_source, xs)), seeds, stops, name)
         except NotImplementedError as error:
             raise LookupError(f"No gradient defined for operation {error}") from None
         if zeros:

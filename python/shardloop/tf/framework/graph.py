@@ -6,11 +6,12 @@ import operator
 import re
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.settings import settings
 from shardloop.tf.framework.defaults import pushed, stacks
 from shardloop.tf.framework.devices import Placement
 from shardloop.tf.framework.nest import Composite
@@ -79,12 +80,17 @@ class Graph:
     """A growing set of operations. One thread at a time may build it."""
 
     building_function = False
+    is_eager = False
+    # For a traced function: whether its trace has ended, and until then its arguments' values.
+    _is_closed = False
+    _examples: dict[Tensor, Tensor]
 
     def __init__(self, _handle: _core.GraphHandle | None = None) -> None:
         self._handle = _handle or _core.GraphHandle()
         self._operations: dict[int, Operation] = {}
         self._variables: dict[Operation, Any] = {}
         self._collections: dict[Any, _Collection] = {}
+        self._examples = {}
         self._placement = Placement()
         self._variable_scope: Any = None
         self._unfeedable: set[Tensor] = set()
@@ -242,7 +248,8 @@ class Graph:
                 as_operation(self.as_graph_element(part))
                 for item in control_inputs
                 for part in (item._components() if isinstance(item, Composite) else [item])
-                if part is not None or item is None
+                if (part is not None or (item is None and not self.building_function))
+                and not getattr(part, "is_eager", False)
             ]
             scope = _core.control_dependencies(self, before)
         with scope:
@@ -259,6 +266,49 @@ class Graph:
             yield
 
 
+class _EagerGraph(Graph):
+    """The default while executing eagerly. It holds scopes, but never an op: a builder that is
+    given it gets a graph for that call alone."""
+
+    is_eager = True
+
+    @property
+    def seed(self) -> int | None:
+        return _core.eager_seed()
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None:
+        _core.set_eager_seed(None if seed is None else operator.index(seed) % 2**63)
+        settings.seed_epoch += 1
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        # A loop would collect its results without end.
+        if not isinstance(value, (Tensor, Operation)):
+            super().add_to_collection(name, value)
+
+    def enter_name_scope(self, name: str | None) -> str:
+        """Gives the prefix to go back to. Names need not be unique here."""
+        if name is not None:
+            _text(name)
+        outer = stacks.eager_prefix
+        stacks.eager_prefix = (name or "") if not name or name[-1] == "/" else f"{outer}{name}/"
+        return outer
+
+    @contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
+        outer = self.enter_name_scope(name)
+        try:
+            yield stacks.eager_prefix
+        finally:
+            stacks.eager_prefix = outer
+
+    def get_name_scope(self) -> str:
+        return stacks.eager_prefix.removesuffix("/")
+
+    def control_dependencies(self, control_inputs: Iterable[Any] | None) -> Any:
+        return nullcontext()
+
+
 def _text(name: Any) -> str:
     if not isinstance(name, str):
         raise TypeError(f"a name must be a string, not {name!r}")
@@ -270,11 +320,20 @@ def as_operation(element: Tensor | Operation) -> Operation:
 
 
 _global_graph = Graph()
+eager_graph = _EagerGraph()
+
+
+def get_default_graph() -> Graph:
+    """Where ops go now."""
+    graphs = stacks.graphs
+    return graphs[-1] if graphs else eager_graph if settings.eager else _global_graph
 
 
 @export(v1=["get_default_graph"])
-def get_default_graph() -> Graph:
-    return stacks.graphs[-1] if stacks.graphs else _global_graph
+def session_graph() -> Graph:
+    """The default graph, which even while executing eagerly is one that a session can run."""
+    graph = get_default_graph()
+    return _global_graph if graph.is_eager else graph
 
 
 @export(v1=["reset_default_graph"])
@@ -301,7 +360,13 @@ def _first_graph(values: Iterable[Any]) -> Graph | None:
 
 def graph_of(values: Iterable[Any]) -> Graph:
     """The graph of the first of `values` that has one, or else the default graph."""
-    return _first_graph(values) or get_default_graph()
+    graph = _first_graph(values) or get_default_graph()
+    if graph._is_closed and graph not in stacks.graphs:
+        raise TypeError(
+            "a tensor that was made inside a tf.function is out of scope here; return it from "
+            "the function, or keep it in a variable"
+        )
+    return graph
 
 
 @export(v1=["get_collection"])

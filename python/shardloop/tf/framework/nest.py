@@ -78,6 +78,15 @@ def rebuild(like: Any, items: dict[Any, Any]) -> Any:
     return list(items.values()) if isinstance(like, MappingView) else kind(items.values())
 
 
+def replace_leaves(structure: Any, replace: Callable[[Any], Any], expand: bool = False) -> Any:
+    """Like `map_structure`, but a part in which no leaf changes stays the same object."""
+    items = children(structure, expand)
+    if items is None:
+        return replace(structure)
+    new = {key: replace_leaves(item, replace, expand) for key, item in items}
+    return structure if all(new[key] is item for key, item in items) else rebuild(structure, new)
+
+
 def _walk(structure: Any, expand: bool, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     items = children(structure, expand)
     if items is None:

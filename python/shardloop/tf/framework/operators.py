@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from shardloop import exports
+from shardloop.settings import settings
 from shardloop.tf.framework import dtypes
 from shardloop.tf.framework.build import op
 from shardloop.tf.framework.convert import convert_to_tensor, first_tensor
+from shardloop.tf.framework.eager import Held
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.tensor import Tensor, TensorLike
 from shardloop.tf.framework.variables import Variable
@@ -51,6 +53,33 @@ def _matmul(x: Any, y: Any) -> Tensor:
 
 def _xor(x: Any, y: Any) -> Tensor:
     return op("LogicalAnd", op("LogicalOr", x, y), ~op("LogicalAnd", x, y), name="xor")
+
+
+def _broadcasts(x: Tensor, y: Tensor) -> bool:
+    pairs = zip(reversed(x.shape.sizes or ()), reversed(y.shape.sizes or ()), strict=False)
+    return all(a == b or {a, b} & {1, None} for a, b in pairs)
+
+
+def _equality(op_type: str) -> Callable[[Any, Any], Any]:
+    """Element-wise in TensorFlow 2, outside the graphs that sessions run; otherwise identity."""
+
+    def compare(x: Any, y: Any) -> Any:
+        graph = x.graph
+        if not settings.tensor_equality or y is None:
+            return NotImplemented
+        if not (isinstance(x, Held) or graph.building_function) or graph._is_closed:
+            return NotImplemented
+        if not isinstance(
+            y, (TensorLike, np.ndarray, np.generic, int, float, str, bytes, list, tuple)
+        ):
+            return NotImplemented
+        with name_scope(op_type, values=[x, y]) as scope:
+            x, y = convert_pair(x, y)
+            if not _broadcasts(x, y):
+                return convert_to_tensor(op_type == "NotEqual")
+            return op(op_type, x, y, name=scope)
+
+    return compare
 
 
 def _binary(op_type: str, name: str | None = None) -> _Binary:
@@ -142,6 +171,8 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "le": _binary("LessEqual"),
     "gt": _binary("Greater"),
     "ge": _binary("GreaterEqual"),
+    "eq": _equality("Equal"),
+    "ne": _equality("NotEqual"),
     "getitem": _getitem,
 }
 

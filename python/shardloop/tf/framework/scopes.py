@@ -6,7 +6,8 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework.graph import get_default_graph, graph_of
+from shardloop.tf.framework.defaults import stacks
+from shardloop.tf.framework.graph import eager_graph, get_default_graph, graph_of
 
 
 @export(v1=["name_scope", "keras.backend.name_scope"])
@@ -23,12 +24,15 @@ class name_scope:
             raise TypeError(f"default_name must be a string, not {default_name!r}")
         self.name = default_name if name is None else name
         self._values = values
-        self._entered: list[ExitStack] = []
+        self._entered: list[ExitStack | str] = []
 
     def __enter__(self) -> str:
         if self.name is None and self._values is not None:
             raise ValueError("name_scope needs a name or a default_name")
         graph = graph_of([] if self._values is None else self._values)
+        if graph is eager_graph:
+            self._entered.append(eager_graph.enter_name_scope(self.name))
+            return stacks.eager_prefix
         with ExitStack() as stack:
             if graph is not get_default_graph():
                 stack.enter_context(graph.as_default())
@@ -37,7 +41,11 @@ class name_scope:
         return _core.name_prefix(graph)
 
     def __exit__(self, *error: object) -> None:
-        self._entered.pop().close()
+        entered = self._entered.pop()
+        if isinstance(entered, str):
+            stacks.eager_prefix = entered
+        else:
+            entered.close()
 
 
 @export(v2=["name_scope"])
@@ -61,9 +69,18 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContex
 @export("init_scope")
 @contextmanager
 def init_scope() -> Iterator[None]:
-    """Lifts new ops out of any branch, loop or replica, and free of control dependencies."""
-    with _core.at_top(get_default_graph()):
-        yield
+    """Lifts new ops out of any branch, loop or replica, and free of control dependencies.
+
+    Inside a traced function, they run eagerly.
+    """
+    graph = get_default_graph()
+    if graph.is_eager or graph.building_function:
+        prefix = graph.get_name_scope()
+        with eager_graph.as_default(), eager_graph.name_scope(prefix and prefix + "/"):
+            yield
+    else:
+        with _core.at_top(graph):
+            yield
 
 
 @export("device")

@@ -10,6 +10,7 @@ from shardloop.tf.framework.control_flow import group
 from shardloop.tf.framework.graph import (
     Graph,
     GraphKeys,
+    eager_graph,
     get_collection,
     get_default_graph,
     graph_of,
@@ -128,6 +129,7 @@ def assert_global_step(global_step_tensor: Any) -> None:
 def get_global_step(graph: Graph | None = None) -> Any:
     """The graph's step counter, or None."""
     graph = graph or get_default_graph()
+    graph = eager_graph if graph.building_function else graph
     found = graph.get_collection(GraphKeys.GLOBAL_STEP)
     if len(found) > 1:
         raise ValueError(f"the collection 'global_step' holds several tensors: {found}")

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import dtypes
 from shardloop.tf.framework.defaults import session_for
 from shardloop.tf.framework.dtypes import DType
-from shardloop.tf.framework.errors import OperatorNotAllowedInGraphError
+from shardloop.tf.framework.errors import OperatorNotAllowedInGraphError, PythonLoopError
 from shardloop.tf.framework.nest import Composite
 from shardloop.tf.framework.shapes import TensorShape
 
 if TYPE_CHECKING:
     from shardloop.tf.framework.graph import Graph
+
+# A loop over no more rows than this is unrolled in a traced function.
+_UNROLLED_ROWS = 16
 
 _Unary = Callable[[Any], "Tensor"]
 _Binary = Callable[[Any, Any], "Tensor"]
@@ -79,19 +82,29 @@ class TensorLike:
 
     experimental_ref = ref
 
-    def numpy(self) -> NoReturn:
+    def numpy(self) -> Any:
+        advice = (
+            "return it from the function" if self.graph.building_function else "use Session.run"
+        )
         raise NotImplementedError(
-            f"{self.name} is part of a graph, and has a value only in a run; use Session.run"
+            f"{self.name} is part of a graph, and has a value only in a run; {advice}"
         )
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self.numpy()
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self.numpy()
 
-    def __iter__(self) -> NoReturn:
-        raise OperatorNotAllowedInGraphError(
+    def __iter__(self) -> Iterator[Tensor]:
+        fault = (
             f"Python cannot iterate over {self.name}, which is part of a graph; "
-            "use tf.unstack or tf.map_fn"
+            "use tf.unstack, tf.map_fn or tf.while_loop"
         )
+        if not self.graph.building_function:
+            raise OperatorNotAllowedInGraphError(fault)
+        rows = self.shape.sizes[0] if self.shape.sizes else None
+        # Replicas cannot run op by op, so there any loop of known length is unrolled.
+        if rows is None or (rows > _UNROLLED_ROWS and not _core.region_replicas(self.graph)):
+            raise PythonLoopError(fault)
+        return (self[row] for row in range(rows))
 
 
 class Reference:
@@ -158,13 +171,16 @@ class Tensor(TensorLike):
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
         return session_for(self.graph, session).run(self, feed_dict)
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
         raise OperatorNotAllowedInGraphError(
             f"Using a symbolic `tf.Tensor` as a Python `bool` is not allowed: {self.name} has no "
-            "value until a run. Use tf.cond to branch on it, or `is not None` to see if it is set"
+            "value until a run, and `if` and `while` are not converted. Use tf.cond or "
+            "tf.while_loop, or `is not None` to see if it is set"
         )
 
-    def __len__(self) -> NoReturn:
+    def __len__(self) -> int:
+        if self.graph.building_function and self.shape.sizes and self.shape.sizes[0] is not None:
+            return self.shape.sizes[0]
         raise TypeError(f"len() is not defined for {self.name}; use its shape, or tf.shape")
 
     def __copy__(self) -> Tensor:
@@ -185,6 +201,8 @@ class Tensor(TensorLike):
 @export("Operation")
 class Operation:
     """A node of a graph."""
+
+    is_eager = False
 
     def __init__(self, graph: Graph, handle: _core.OperationHandle) -> None:
         self.graph = graph

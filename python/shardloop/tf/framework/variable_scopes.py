@@ -201,9 +201,12 @@ class variable_scope:
 
             name = scope.name if again else self._target
             reuse = self._reuse or _reuse_number(scope.reuse)
+            names_ops = self._names_ops and not graph.is_eager
             stack.enter_context(
-                _core.variable_scope(graph, name, reuse, self._unique, again, self._names_ops)
+                _core.variable_scope(graph, name, reuse, self._unique, again, names_ops)
             )
+            if self._names_ops and graph.is_eager and name:
+                stack.enter_context(graph.name_scope(name.rpartition("/")[2] if again else name))
             scope.name, scope._reuse = _core.current_variable_scope(graph)[0], _REUSE[reuse]
             if not again:
                 scope.original_name_scope = _core.name_prefix(graph)

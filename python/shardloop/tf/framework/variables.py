@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.settings import settings
 from shardloop.tf.framework.build import add_op, op
 from shardloop.tf.framework.convert import convert_to_tensor
-from shardloop.tf.framework.defaults import session_for
-from shardloop.tf.framework.graph import GraphKeys, get_default_graph, graph_of
+from shardloop.tf.framework.defaults import session_for, stacks
+from shardloop.tf.framework.eager import EagerTensor, Executed, Held
+from shardloop.tf.framework.errors import InvalidArgumentError
+from shardloop.tf.framework.graph import Graph, GraphKeys, eager_graph, get_default_graph, graph_of
 from shardloop.tf.framework.indexed_slices import IndexedSlices
-from shardloop.tf.framework.scopes import name_scope
+from shardloop.tf.framework.scopes import init_scope, name_scope
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
 
 
@@ -71,13 +74,53 @@ def create_variable(
 
     graph = graph_of([initial_value])
     with graph.as_default():
-        variable = _core.create_variable(
-            graph, name, shared, shape, initial, bool(trainable), list(collections), bool(resource)
-        )
+        variable: Variable
+        if graph.is_eager or graph.building_function:
+            variable = _create_eagerly(graph, initial_value, name, shared, dtype, bool(trainable))
+            variable.shape.assert_is_compatible_with(shape)
+            if GraphKeys.GLOBAL_STEP in collections:
+                eager_graph.add_to_collection(GraphKeys.GLOBAL_STEP, variable)
+        else:
+            variable = _core.create_variable(
+                graph,
+                name,
+                shared,
+                shape,
+                initial,
+                bool(trainable),
+                list(collections),
+                bool(resource),
+            )
     variable.constraint = constraint
     variable.synchronization = synchronization
     variable.aggregation = VariableAggregation(aggregation or 0)
+    if stacks.strategies:
+        stacks.strategies[-1].strategy._adopt(variable)
     graph._catch_up()
+    return variable
+
+
+def _create_eagerly(
+    graph: Graph, initial: Any, name: str | None, shared: bool, dtype: Any, trainable: bool
+) -> EagerVariable:
+    with init_scope():
+        value = initial() if callable(initial) else initial
+        value = convert_to_tensor(value, dtype)
+        if not isinstance(value, EagerTensor):
+            # It was traced, and gets the value that it has in the call being traced.
+            examples = value.graph._examples
+            try:
+                value = _core.evaluate(value, list(examples), list(examples.values()))
+            except InvalidArgumentError as error:
+                raise ValueError(
+                    f"a variable's initial value must be known when it is created: {error.message}"
+                ) from None
+    prefix = "" if shared else graph.get_name_scope()
+    name = name or "Variable"
+    whole = f"{prefix}/{name}" if prefix and not name.endswith("/") else name.removesuffix("/")
+    variable = _core.eager_variable(whole, value, trainable)
+    if stacks.created:
+        stacks.created[-1].append(variable.name)
     return variable
 
 
@@ -107,7 +150,8 @@ def _scatter_nd_method(kind: str) -> Callable[..., Tensor]:
 
 @export(v2=["Variable"])
 class Variable(TensorLike):
-    """A tensor of fixed type and shape that each session keeps between runs.
+    """A tensor of fixed type and shape that each session keeps between runs, or eagerly, the
+    process.
 
     `caching_device` and `use_locking` change no result here, and `validate_shape=False` does not
     let the shape change.
@@ -310,6 +354,122 @@ class ResourceVariable(VariableV1):
         )
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _in_place
+
+
+def combine(aggregation: VariableAggregation, value: Tensor) -> Tensor:
+    """Inside a replica: all the replicas' `value`, as one."""
+    graph = value.graph
+    if aggregation is VariableAggregation.ONLY_FIRST_REPLICA:
+        return _core.from_each_replica(graph, value)[0]
+    total = _core.cross_replica_sum(graph, value, [], None)
+    if aggregation is VariableAggregation.SUM:
+        return total
+    return op("Div", total, _core.region_replicas(graph) or 1)
+
+
+class EagerVariable(Held, ResourceVariable):  # type: ignore[misc]
+    """Its value belongs to the process, and any graph can reach it."""
+
+    _live: ClassVar[weakref.WeakValueDictionary[int, EagerVariable]] = weakref.WeakValueDictionary()
+    # Under a strategy, what keeps each replica's own value of a variable synchronised on read.
+    _copies: Any = None
+
+    @staticmethod
+    def _of(datum: _core.Datum, name: str, trainable: bool) -> EagerVariable:
+        self = EagerVariable._live.get(datum.identity)
+        if self is None:
+            self = EagerVariable._live[datum.identity] = object.__new__(EagerVariable)
+            self._datum, self.name, self.trainable = datum, f"{name}:0", trainable
+        return self
+
+    @property
+    def handle(self) -> Any:  # type: ignore[override]
+        """Itself, since C++ makes a handle in whichever graph needs one."""
+        return self
+
+    @property
+    def op(self) -> Operation:  # type: ignore[override]
+        return Executed(self.name.removesuffix(":0"), [])
+
+    @property
+    def initializer(self) -> Operation:
+        return Executed("NoOp", [])
+
+    @property
+    def initial_value(self) -> Tensor:
+        raise RuntimeError("an eager variable does not keep its initial value")
+
+    def initialized_value(self) -> Tensor:
+        return self.read_value()
+
+    def _as_tensor(self) -> Tensor:
+        graph = get_default_graph()
+        if graph.is_eager:
+            return _core.execute("ReadVariableOp", [self], {})[0]
+        return _core.current_value(graph, self.handle)
+
+    _as_graph_element = _as_tensor
+
+    def numpy(self) -> Any:
+        if not self.graph.is_eager:
+            raise NotImplementedError(
+                f"{self.name} has no one value in a graph: numpy() needs eager execution"
+            )
+        return self._as_tensor().numpy()
+
+    def eval(self, session: Any = None) -> Any:
+        return self._as_tensor().eval(session=session)
+
+    def __bool__(self) -> bool:
+        return bool(self._as_tensor())
+
+    def _write(self, sign: int, value: Any, name: str | None, read_value: bool) -> Any:
+        graph = self.graph
+        tensor = convert_to_tensor(value, self.dtype, "value")
+        if graph.is_eager:
+            if sign == 0 and tensor.shape.sizes != self.shape.sizes:
+                raise ValueError(
+                    f"Cannot assign value to variable '{self.name}': it has shape {self.shape}, "
+                    f"and the value has shape {tensor.shape}"
+                )
+            _core.execute(_WRITES[sign], [self, tensor], {})
+            return self if read_value else None
+        own = self._copies is not None and self._copies.are_apart(graph)
+        if self.aggregation.value and _core.region_replicas(graph) and not own:
+            tensor = combine(self.aggregation, tensor)
+        return super()._write(sign, tensor, name, read_value)
+
+    def _update(self, op_type: str, *inputs: Any, name: str | None, **attrs: Any) -> Any:
+        graph = self.graph
+        if graph.is_eager:
+            add_op(op_type, self, *inputs, **attrs)
+            return self
+        combined = self.aggregation in (VariableAggregation.SUM, VariableAggregation.MEAN)
+        if combined and self._copies is None and (_core.region_replicas(graph) or 1) > 1:
+            raise NotImplementedError(
+                f"{self.name} aggregates what replicas write, so they cannot write a part of it"
+            )
+        return super()._update(op_type, *inputs, name=name, **attrs)
+
+    def __reduce__(self) -> Any:
+        settings = self.trainable, self.constraint, self.synchronization, self.aggregation
+        return _restored, (self.__array__(), self.name.removesuffix(":0"), *settings)
+
+    def __repr__(self) -> str:
+        value = f", numpy={self._text(True)}" if self.graph.is_eager else ""
+        return f"<tf.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}{value}>"
+
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if spec else repr(self)
+
+
+_WRITES = {0: "AssignVariableOp", 1: "AssignAddVariableOp", -1: "AssignSubVariableOp"}
+
+
+def _restored(value: Any, name: str, trainable: bool, *settings: Any) -> Variable:
+    options = dict(zip(("constraint", "synchronization", "aggregation"), settings, strict=True))
+    with init_scope():
+        return create_variable(value, name=name, shared=True, trainable=trainable, **options)
 
 
 @export("python.ops.resource_variable_ops.is_resource_variable")

@@ -12,8 +12,8 @@ from shardloop.exports import export
 from shardloop.settings import settings
 from shardloop.tf.client.session import Session
 from shardloop.tf.framework import Graph, Variable, get_default_graph, init_scope
-from shardloop.tf.framework.behavior import executing_eagerly
 from shardloop.tf.framework.defaults import get_default_session
+from shardloop.tf.framework.eager import executing_eagerly
 
 
 class _State:

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from shardloop.exports import export
-from shardloop.tf.framework import DType, add_op, as_dtype, convert_to_tensor, dtypes, errors
+from shardloop.tf.framework import DType, add_op, as_dtype, convert_to_tensor, dtypes, errors, nest
+from shardloop.tf.framework.eager import eager_mode, executing_eagerly
+from shardloop.tf.framework.specs import TensorSpec
+from shardloop.tf.framework.tape import GradientTape, attach_gradient
 
 _ERRORS: dict[type[Exception], type[errors.OpError]] = {
     ValueError: errors.InvalidArgumentError,
@@ -23,7 +26,7 @@ _ERRORS: dict[type[Exception], type[errors.OpError]] = {
 class _Callback:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.op_name = ""
+        self.op_name = "PyFunc"
 
 
 # Each graph keeps its own alive, so that a function which refers to the graph does not pin it.
@@ -86,8 +89,65 @@ def py_func(
         Tout=types,
         name=name,
     )
-    callback.op_name = added.name
-    vars(added.graph).setdefault("_callbacks", []).append(callback)
+    if not added.is_eager:
+        callback.op_name = added.name
+        vars(added.graph).setdefault("_callbacks", []).append(callback)
     if not types:
-        return added
+        return None if added.is_eager else added
     return list(added.outputs) if is_list else added.outputs[0]
+
+
+@export("py_function", "contrib.eager.py_func")
+def py_function(
+    func: Callable[..., Any] | None = None, inp: Any = None, Tout: Any = None, name: Any = None
+) -> Any:
+    """An op that calls `func` on eager tensors. In a graph, its gradient calls `func` again."""
+    if func is None:
+        return lambda later: py_function(later, inp, Tout, name)
+    if inp is None:
+        return lambda *args: py_function(func, args, Tout, name)
+    is_list = isinstance(Tout, (list, tuple))
+    types = [t.dtype if isinstance(t, TensorSpec) else as_dtype(t) for t in nest.as_list(Tout)]
+    inputs = [convert_to_tensor(x) for x in inp]
+    floats = [index for index, x in enumerate(inputs) if x.dtype.is_floating]
+    float_types = [inputs[index].dtype for index in floats]
+
+    def call(tensors: list[Any]) -> list[Any]:
+        returned = func(*tensors)
+        if not types:
+            return []
+        returned = list(returned) if is_list and isinstance(returned, (list, tuple)) else [returned]
+        if len(returned) != len(types):
+            raise ValueError(f"it returned {len(returned)} values, not {len(types)}")
+        return list(map(convert_to_tensor, returned, types))
+
+    def forward(*arrays: Any) -> list[Any]:
+        with eager_mode():
+            return [np.asarray(y) for y in call([convert_to_tensor(x) for x in arrays])]
+
+    def backward(*arrays: Any) -> list[Any]:
+        with eager_mode():
+            tensors = [convert_to_tensor(x) for x in arrays]
+            given, seeds = tensors[: -len(types)], tensors[-len(types) :]
+            sources = [given[index] for index in floats]
+            with GradientTape() as tape:
+                tape.watch(sources)
+                ys = call(given)
+            found = tape.gradient(ys, sources, seeds, unconnected_gradients="zero")
+            return [np.asarray(convert_to_tensor(gradient)) for gradient in found]
+
+    def gradients(*incoming: Any) -> list[Any]:
+        found: list[Any] = py_func(backward, [*inputs, *incoming], float_types)
+        for gradient, index in zip(found, floats, strict=True):
+            gradient.set_shape(inputs[index].shape)
+        return found
+
+    if executing_eagerly():
+        results = call(inputs)
+    else:
+        results = py_func(forward, inputs, types, name=name or "EagerPyFunc")
+        if not types:
+            return results
+        if floats and any(dtype.is_floating for dtype in types):
+            results = attach_gradient(results, [inputs[index] for index in floats], gradients)
+    return results if is_list else results[0]

@@ -20,6 +20,8 @@ from shardloop.tf.framework.nest import Composite
 
 @export(v1=["placeholder"])
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
+    if get_default_graph().is_eager:
+        raise RuntimeError("tf.placeholder() is not compatible with eager execution.")
     return _core.placeholder(get_default_graph(), dtype, shape, name)
 
 

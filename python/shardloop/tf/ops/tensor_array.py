@@ -212,7 +212,7 @@ class TensorArray(Composite):
         with name_scope(name, "TensorArrayUnstack", [self._values, value]):
             value = self._convert(value)
             result = self.scatter(op("Range", 0, _length(value), 1), value)
-            result._is_even = self._values.op.type == "ArrayBlank"
+            result._is_even = hasattr(self._values, "op") and self._values.op.type == "ArrayBlank"
             return result
 
     def concat(self, name: str | None = None) -> Tensor:

@@ -7,6 +7,8 @@ import numpy as np
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import Operation, Tensor, add_op, get_default_graph, op
+from shardloop.tf.framework.eager import eager_mode
+from shardloop.tf.framework.function import Function
 from shardloop.tf.tpu.calling import refuse, spellings
 
 
@@ -25,6 +27,20 @@ def initialize_system(
 @spellings("shutdown_system")
 def shutdown_system(job: str | None = None) -> Operation:
     return add_op("ShutdownDistributedTPU")
+
+
+@export("tpu.experimental.initialize_tpu_system", "contrib.distribute.initialize_tpu_system")
+def initialize_tpu_system(cluster_resolver: Any = None) -> "Topology":
+    """The local system needs no starting, so this just gives its topology."""
+    with eager_mode():
+        # A function has a session, which knows the number of cores.
+        configure = Function(initialize_system).get_concrete_function()
+        return Topology(configure._traced.call([])[0].numpy())
+
+
+@export("tpu.experimental.shutdown_tpu_system")
+def shutdown_tpu_system(cluster_resolver: Any = None) -> None:
+    """The local system needs no stopping."""
 
 
 @spellings("core")

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.tf.distribute.context import all_reduce, in_replica
 from shardloop.tf.framework import (
     Graph,
     GraphKeys,
@@ -20,9 +21,11 @@ from shardloop.tf.framework import (
     op,
 )
 from shardloop.tf.framework.control_flow import group, tuple_v1
+from shardloop.tf.framework.eager import executing_eagerly_outside_functions
 from shardloop.tf.framework.gradients import gradients
 from shardloop.tf.framework.graph import graph_of
 from shardloop.tf.framework.initializers import Zeros
+from shardloop.tf.framework.tape import GradientTape
 from shardloop.tf.framework.variables import as_variable, is_resource_variable
 
 Pairs = list[tuple[Any, Any]]
@@ -30,6 +33,14 @@ Pairs = list[tuple[Any, Any]]
 
 def _as_op(result: Any) -> Operation:
     return result if isinstance(result, Operation) else group(result)
+
+
+def _taped_gradients(loss: Any, var_list: Any, grad_loss: Any) -> Pairs:
+    with GradientTape() as tape:
+        tape.watch([] if var_list is None else var_list)
+        value = loss()
+    variables = nest.flatten(tape.watched_variables() if var_list is None else var_list)
+    return list(zip(tape.gradient(value, variables, grad_loss), variables, strict=True))
 
 
 def _sum_repeats(values: Any, indices: Any) -> tuple[Any, Any]:
@@ -90,6 +101,12 @@ class Optimizer:
         """A gradient, or None, with each variable. `loss` may be a function that builds it."""
         if gate_gradients not in (self.GATE_NONE, self.GATE_OP, self.GATE_GRAPH):
             raise ValueError(f"gate_gradients must be one of the GATE values, not {gate_gradients}")
+        if callable(loss) and executing_eagerly_outside_functions():
+            return _taped_gradients(loss, var_list, grad_loss)
+        if get_default_graph().is_eager:
+            raise RuntimeError(
+                "while executing eagerly, `loss` must be a function that computes it"
+            )
         loss = convert_to_tensor(self._call_if_callable(loss))
         if not loss.dtype.is_floating:
             raise ValueError(
@@ -121,6 +138,8 @@ class Optimizer:
                 g if g is None or isinstance(g, IndexedSlices) else convert_to_tensor(g)
                 for g, _ in pairs
             ]
+            if in_replica():
+                found = [all_reduce("SUM", gradient) for gradient in found]
             train_op = _core.apply_gradients(graph, self, found, variables, step, name)
         graph.add_to_collection(GraphKeys.TRAIN_OP, train_op)
         return train_op

@@ -1,0 +1,1 @@
+"""`tf.distribute`: strategies, on top of `replicate`."""

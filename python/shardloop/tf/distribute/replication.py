@@ -1,0 +1,73 @@
+"""Builds one call of a function on every replica."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from shardloop import _core
+from shardloop.tf.distribute.values import PerReplica, map_distributed, regroup
+from shardloop.tf.framework import Operation, Tensor, TensorShape, convert_to_tensor, nest, op
+from shardloop.tf.framework.graph import get_default_graph
+from shardloop.tf.framework.tracing import as_results
+from shardloop.tf.framework.variables import EagerVariable
+
+
+def _alike(values: list[Any]) -> list[Tensor]:
+    """One input of each replica, with no more known of a shape than holds for all."""
+    tensors = [convert_to_tensor(value) for value in values]
+    common = functools.reduce(
+        TensorShape.most_specific_compatible_shape, [tensor.shape for tensor in tensors]
+    )
+    return [
+        x if x.shape.sizes == common.sizes else op("PlaceholderWithDefault", x, shape=common)
+        for x in tensors
+    ]
+
+
+def _with_leaves(structure: Any, tensors: list[Tensor]) -> Any:
+    """`structure` with `tensors` in place of its leaves other than None, which are taken."""
+    flat = [None if x is None else tensors.pop(0) for x in nest.flatten(structure, True)]
+    return nest.pack_sequence_as(structure, flat, expand_composites=True)
+
+
+def _leaves(structure: Any) -> list[Any]:
+    return [leaf for leaf in nest.flatten(structure, expand_composites=True) if leaf is not None]
+
+
+def replicate(
+    function: Callable[..., Any], arguments: Any, replicas: int, on_read: list[EagerVariable]
+) -> Any:
+    """`arguments` are a tuple and a dict. The variables `on_read` have a value for each replica."""
+    graph = get_default_graph()
+    columns = []
+    for leaf in nest.flatten(arguments):
+        if isinstance(leaf, PerReplica):
+            columns += [_alike([*parts]) for parts in zip(*map(_leaves, leaf.values), strict=True)]
+    form = []
+
+    def computation(parameters: list[Tensor]) -> tuple[list[Tensor], list[Operation]]:
+        args, kwargs = map_distributed(arguments, lambda x: _with_leaves(x.values[0], parameters))
+        try:
+            for variable, value in zip(on_read, parameters, strict=True):
+                variable._copies.apart_in = graph
+                variable.assign(value)
+            returned = function(*args, **kwargs)
+        finally:
+            for variable in on_read:
+                variable._copies.apart_in = None
+        form.append(as_results(returned))
+        ops = [x for x in nest.flatten(returned) if isinstance(x, Operation) and not x.is_eager]
+        return _leaves(form[0]) + [variable.value() for variable in on_read], ops
+
+    with _core.in_program_order(graph):
+        before = [(variable.value(), variable._copies.stacked(variable)) for variable in on_read]
+        columns += [
+            v._copies.each(stacked) for v, (_, stacked) in zip(on_read, before, strict=True)
+        ]
+        inputs = [[column[replica] for column in columns] for replica in range(replicas)]
+        outputs = _core.replicate(graph, computation, inputs, None)
+        results = regroup([_with_leaves(form[0], tensors) for tensors, _ in outputs])
+        for index, variable in enumerate(on_read):
+            variable._copies.store(variable, *before[index], [left[index] for left, _ in outputs])
+    # In a session's graph, something must be there to fetch.
+    return results if graph.building_function or _leaves(results) else outputs[0][1][0]

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ir/builder.h"
+
+namespace shardloop::ir {
+
+/// What `x` holds on each replica, as values that all share. A dynamic one may differ in shape.
+Vals of_each_replica(Val x, int replicas);
+
+/// The reverse: a value that is `each[i]` on replica `i`. It is dynamic if their shapes may differ.
+Val on_each_replica(const Vals& each);
+
+}  // namespace shardloop::ir
