@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -30,24 +29,18 @@ std::string merge_summaries(const std::vector<std::string>& summaries);
 /// forgets the events of later steps.
 enum class SessionStatus : std::uint8_t { kStart = 1, kStop = 2, kCheckpoint = 3 };
 
-struct EventWriterOptions {
-  /// The end of the file's name.
-  std::string suffix;
-  /// Events reach the file when more than this many are waiting, or the oldest has waited so long.
-  int max_queue = 10;
-  std::chrono::milliseconds flush_after = std::chrono::minutes(2);
-};
-
 /// Writes a new event file for TensorBoard, in a folder that it makes if need be. Any thread may
-/// call any member. The destructor flushes, but only `flush` and `close` report every failure.
+/// call any member. Each event reaches the file at once, so a run that is killed loses none. After
+/// a failed write, or if the file is deleted, the next event starts a new file.
 class EventWriter {
  public:
-  explicit EventWriter(const std::string& folder, const EventWriterOptions& options = {});
+  /// `suffix` ends the file's name.
+  explicit EventWriter(std::string folder, std::string suffix = {});
   ~EventWriter();
 
-  /// The process's writer for `folder`, so that all who report on a run share one file. It lasts
-  /// until `close_shared`, or the process ends.
+  /// The process's writer for `folder`, so that all who report on a run share one file.
   static std::shared_ptr<EventWriter> shared(const std::string& folder);
+  /// Closes and forgets them all.
   static void close_shared();
 
   /// Throws InvalidArgumentError if `summary` is not one.
@@ -55,9 +48,10 @@ class EventWriter {
   void add_scalar(std::string_view tag, double value, std::int64_t step);
   void add_session_log(SessionStatus status, std::int64_t step,
                        std::string_view checkpoint_path = {});
-  /// Adds a serialised `tf.Event` as it is.
+  /// Adds a serialised `tf.Event` as it is, without looking at it.
   void add_event(std::string_view event);
 
+  /// Makes the events so far survive a loss of power too.
   void flush();
   /// An event that is added afterwards starts a new file.
   void close();

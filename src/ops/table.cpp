@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/errors.h"
+#include "ops/file_ops.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {
@@ -35,6 +36,8 @@ const OpTable& op_table() {
     define_einsum_ops(defs);
     define_tensor_array_ops(defs);
     define_callback_ops(defs);
+    define_file_ops(defs);
+    define_summary_ops(defs);
     define_random_ops(defs);
     define_state_ops(defs);
     define_update_ops(defs);

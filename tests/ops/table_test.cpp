@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "ops/file_ops.h"
 #include "ops/harness.h"
 
 namespace shardloop::trial {
@@ -41,6 +42,8 @@ std::set<std::string_view> stateful_ops() {
   ops::define_control_flow_ops(table);
   ops::define_replica_ops(table);
   ops::define_callback_ops(table);
+  ops::define_file_ops(table);
+  ops::define_summary_ops(table);
   std::set<std::string_view> names;
   for (const graph::OpDef& def : table) names.insert(def.name);
   return names;

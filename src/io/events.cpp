@@ -1,0 +1,224 @@
+// An event file is a record file of Event messages, the first of which gives the version.
+
+#include "shardloop/events.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "core/dtypes.h"
+#include "core/errors.h"
+#include "core/tensors.h"
+#include "io/event_reader.h"
+#include "io/messages.h"
+#include "io/paths.h"
+#include "io/tensor_proto.h"
+#include "shardloop/file_system.h"
+#include "shardloop/records.h"
+
+namespace shardloop {
+namespace {
+
+proto::Event event_at(std::int64_t step) {
+  proto::Event event;
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  event.set_wall_time(std::chrono::duration<double>(now).count());
+  event.set_step(step);
+  return event;
+}
+
+// TensorBoard reads a folder's files in the order of their names, so those begin with the time.
+std::string event_file_name(double wall_time, std::string_view suffix) {
+  static std::atomic<int> made{0};
+  std::array<char, 256> host = {};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("events.out.tfevents.{:010}.{}.{}.{:06}{}",
+                     static_cast<std::int64_t>(wall_time), host.data(), getpid(), made++, suffix);
+}
+
+struct SharedEventWriters {
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<EventWriter>> by_folder;
+};
+
+SharedEventWriters& shared_event_writers() {
+  static auto* const writers = new SharedEventWriters;  // Other threads may outlast `main`.
+  return *writers;
+}
+
+}  // namespace
+
+class EventWriter::Impl {
+ public:
+  Impl(std::string folder, std::string suffix)
+      : folder_(std::move(folder)), suffix_(std::move(suffix)) {
+    start_file();
+  }
+
+  void add(std::string_view event) {
+    const std::scoped_lock lock(mutex_);
+    // Programs empty their model folders between runs.
+    if (!records_ || !files().stat(path_)) start_file();
+    write(event);
+  }
+
+  void close() {
+    const std::scoped_lock lock(mutex_);
+    if (auto records = std::exchange(records_, std::nullopt)) records->close();
+  }
+
+  void sync() {
+    const std::scoped_lock lock(mutex_);
+    if (records_) file_->sync();
+  }
+
+  const std::string& folder() const { return folder_; }
+
+ private:
+  void start_file() {
+    records_.reset();
+    proto::Event first = event_at(0);
+    first.set_file_version("brain.Event:2");
+    first.mutable_source_metadata()->set_writer("shardloop");
+    files().make_folders(folder_);
+    path_ = io::join_path(folder_, event_file_name(first.wall_time(), suffix_));
+    std::unique_ptr<WritableFile> file = files().create(path_, WriteMode::kCreate);
+    file_ = file.get();
+    records_.emplace(std::move(file));
+    write(io::serialize_message(first));
+  }
+
+  void write(std::string_view event) {
+    try {
+      records_->write(event);
+      records_->flush();
+    } catch (const Error&) {
+      records_.reset();  // No reader would get past half a record.
+      throw;
+    }
+  }
+
+  std::string folder_;
+  std::string suffix_;
+  std::mutex mutex_;
+  std::string path_;
+  std::optional<RecordWriter> records_;
+  WritableFile* file_ = nullptr;  // That of `records_`.
+};
+
+EventWriter::EventWriter(std::string folder, std::string suffix)
+    : impl_(std::make_unique<Impl>(std::move(folder), std::move(suffix))) {}
+
+EventWriter::~EventWriter() = default;
+
+std::shared_ptr<EventWriter> EventWriter::shared(const std::string& folder) {
+  constexpr std::size_t kMostKeptOpen = 64;
+  auto& [mutex, writers] = shared_event_writers();
+  const std::string key = io::join_path(folder, "");
+  const std::scoped_lock lock(mutex);
+  if (const auto found = writers.find(key); found != writers.end()) return found->second;
+  if (writers.size() >= kMostKeptOpen) {
+    std::erase_if(writers, [](const auto& entry) { return entry.second.use_count() == 1; });
+  }
+  return writers.emplace(key, std::make_shared<EventWriter>(folder)).first->second;
+}
+
+void EventWriter::close_shared() {
+  auto& [mutex, writers] = shared_event_writers();
+  const std::scoped_lock lock(mutex);
+  for (const auto& entry : std::exchange(writers, {})) entry.second->close();
+}
+
+void EventWriter::add_summary(std::string_view summary, std::int64_t step) {
+  proto::Event event = event_at(step);
+  if (!io::parse_message(summary, *event.mutable_summary())) {
+    invalid("these {} bytes are not a summary", summary.size());
+  }
+  add_event(io::serialize_message(event));
+}
+
+void EventWriter::add_scalar(std::string_view tag, double value, std::int64_t step) {
+  add_summary(scalar_summary(tag, value), step);
+}
+
+void EventWriter::add_session_log(SessionStatus status, std::int64_t step,
+                                  std::string_view checkpoint_path) {
+  proto::Event event = event_at(step);
+  event.mutable_session_log()->set_status(static_cast<proto::SessionLog::SessionStatus>(status));
+  event.mutable_session_log()->set_checkpoint_path(std::string(checkpoint_path));
+  std::string bytes = io::serialize_message(event);
+  // A path need not be UTF-8, but an event with one that is not could never be read.
+  if (proto::Event again; !io::parse_message(bytes, again)) {
+    event.mutable_session_log()->clear_checkpoint_path();
+    bytes = io::serialize_message(event);
+  }
+  add_event(bytes);
+}
+
+void EventWriter::add_event(std::string_view event) { impl_->add(event); }
+void EventWriter::flush() { impl_->sync(); }
+void EventWriter::close() { impl_->close(); }
+const std::string& EventWriter::folder() const { return impl_->folder(); }
+
+bool io::EventReader::next(proto::Event& event) {
+  const std::uint64_t offset = records_.offset();
+  std::optional<std::string_view> record;
+  try {
+    record = records_.next();
+  } catch (const DataLossError&) {
+    if (!records_.truncated()) throw;
+  }
+  if (!record) return false;
+  if (!parse_message(*record, event)) {
+    fail(ErrorCode::kDataLoss, "{}: record {} at offset {}: this is not an event", path_,
+         records_.count() - 1, offset);
+  }
+  for (const proto::Summary::Value& value : event.summary().value()) {
+    if (value.metadata().plugin_data().plugin_name() == "scalars") scalar_tags_.insert(value.tag());
+  }
+  return true;
+}
+
+std::optional<double> io::EventReader::scalar_of(const proto::Summary::Value& value) const {
+  if (value.has_simple_value()) return value.simple_value();
+  if (!value.has_tensor() || !scalar_tags_.contains(value.tag())) return std::nullopt;
+  const std::optional<DType> dtype = dtype_of_number(value.tensor().dtype());
+  const bool numeric = dtype && (is_floating(*dtype) || is_integer(*dtype));
+  if (!numeric || value.tensor().tensor_shape().dim_size() > 0) return std::nullopt;
+  try {
+    return element_as_double(from_proto(value.tensor()), 0);
+  } catch (const InvalidArgumentError& error) {
+    fail(ErrorCode::kDataLoss, "{}: record {}: {}", path_, records_.count() - 1, error.what());
+  }
+}
+
+std::vector<std::string> io::event_files_in(const std::string& folder) {
+  std::vector<std::string> paths;
+  for (const std::string& name : files().list(folder)) {
+    const std::string path = join_path(folder, name);
+    if (name.find("tfevents") != std::string::npos && !is_folder(path)) paths.push_back(path);
+  }
+  return paths;
+}
+
+std::vector<ScalarEvent> read_scalars(const std::string& path) {
+  std::vector<ScalarEvent> scalars;
+  for (const std::string& file : is_folder(path) ? io::event_files_in(path) : std::vector{path}) {
+    io::EventReader reader(file);
+    for (proto::Event event; reader.next(event);) {
+      for (const proto::Summary::Value& value : event.summary().value()) {
+        if (const std::optional<double> number = reader.scalar_of(value)) {
+          scalars.push_back({value.tag(), event.step(), event.wall_time(), *number});
+        }
+      }
+    }
+  }
+  return scalars;
+}
+
+}  // namespace shardloop
