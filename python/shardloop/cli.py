@@ -1,6 +1,8 @@
 """The `shardloop` command."""
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +18,16 @@ def _cores(text: str) -> int:
     return int(text)
 
 
+def _mount(text: str) -> tuple[str, str]:
+    prefix, _, folder = text.partition("=")
+    if not re.match(r"[A-Za-z][-+.A-Za-z0-9]*://[^/]", prefix) or not folder:
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form gs://bucket=DIR")
+    folder = os.path.expanduser(folder)  # Shells leave a ~ after = alone.
+    if not os.path.isdir(folder):
+        raise argparse.ArgumentTypeError(f"there is no folder '{folder}'; make it first")
+    return prefix, folder
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="shardloop", description=shardloop.__doc__)
     parser.add_argument("--version", action="version", version=f"shardloop {shardloop.__version__}")
@@ -23,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "run",
         help="run a script or notebook that was written for TensorFlow",
-        usage="shardloop run [--cores N] [--tf 1|2] SCRIPT [ARGUMENT...]",
+        usage="shardloop run [--cores N] [--tf 1|2] [--mount URL=DIR]... SCRIPT [ARGUMENT...]",
         description="Runs a script or notebook, with `import tensorflow` giving Shardloop.",
         allow_abbrev=False,
     )
@@ -41,6 +53,14 @@ def _parser() -> argparse.ArgumentParser:
         help="TensorFlow's dialect (default: 1 if the program uses a name that 2 lacks)",
     )
     command.add_argument(
+        "--mount",
+        type=_mount,
+        action="append",
+        default=[],
+        metavar="URL=DIR",
+        help="read and write paths under URL, such as gs://bucket, in the folder DIR",
+    )
+    command.add_argument(
         "script",
         nargs=argparse.REMAINDER,
         metavar="SCRIPT",
@@ -55,6 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = options.script[1:] if options.script[:1] == ["--"] else options.script
     if not words:
         options.fail("give the script or notebook to run")
+    for prefix, folder in options.mount:
+        shardloop.mount(prefix, folder)
     try:
         run(words[0], words[1:], options.tf, options.cores)
     except SourceError as error:

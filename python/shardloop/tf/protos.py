@@ -49,6 +49,7 @@ def serialized(value: Any) -> Any:
     return value.SerializeToString() if hasattr(value, "SerializeToString") else value
 
 
+@functools.cache
 def __getattr__(name: str) -> Any:
     """A message, an enumeration, or one of its values."""
     if name[:1].isupper():

@@ -9,6 +9,7 @@ from typing import Any
 
 from shardloop.exports import export
 from shardloop.settings import settings
+from shardloop.tf import protos
 
 
 def _size(value: Any) -> int | None:
@@ -105,8 +106,18 @@ class TensorShape:
         try:
             items = iter(dims)
         except TypeError:
-            items = iter([dims])
+            if not protos.is_message(dims, "TensorShapeProto"):
+                items = iter([dims])
+            elif dims.unknown_rank:
+                self.sizes = None
+                return
+            else:
+                items = (None if dim.size == -1 else dim.size for dim in dims.dim)
         self.sizes = tuple(map(_size, items))
+
+    def as_proto(self) -> Any:
+        dims = [{"size": -1 if size is None else size} for size in self.sizes or ()]
+        return protos.message("TensorShapeProto")(dim=dims, unknown_rank=self.sizes is None)
 
     def _known(self, purpose: str) -> tuple[int | None, ...]:
         if self.sizes is None:
