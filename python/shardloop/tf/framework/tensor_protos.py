@@ -8,6 +8,7 @@ from shardloop.tf import protos
 from shardloop.tf.framework import errors
 from shardloop.tf.framework.convert import constant, get_static_value
 from shardloop.tf.framework.graph import Graph
+from shardloop.tf.framework.literals import as_array
 from shardloop.tf.framework.tensor import TensorLike
 
 
@@ -26,16 +27,14 @@ def make_tensor_proto(
         raise ValueError("allow_broadcast and verify_shape cannot both be set")
     if isinstance(values, TensorLike) and hasattr(values, "numpy"):
         values, dtype = values.numpy(), dtype or values.dtype
-    with Graph().as_default():
-        tensor = constant(values, dtype, shape, verify_shape=verify_shape)
-        if allow_broadcast and constant(values, dtype).shape.num_elements() not in (
-            1,
-            tensor.shape.num_elements(),
-        ):
-            raise TypeError(f"the values must be one, or fill the shape {tensor.shape}")
-    return protos.message("TensorProto").FromString(
-        _core.serialize_tensor(get_static_value(tensor))
-    )
+    array = as_array(values, dtype)
+    if shape is not None:
+        with Graph().as_default():
+            laid_out = constant(array, shape=shape, verify_shape=verify_shape)
+        if allow_broadcast and array.size not in (1, laid_out.shape.num_elements()):
+            raise TypeError(f"the values must be one, or fill the shape {laid_out.shape}")
+        array = as_array(get_static_value(laid_out), laid_out.dtype)
+    return protos.message("TensorProto").FromString(_core.serialize_tensor(array))
 
 
 @export("make_ndarray", "contrib.util.make_ndarray", "python.framework.tensor_util.MakeNdarray")

@@ -62,7 +62,7 @@ def contrib_text(name: str, tensor: Any, family: Any = None, step: Any = None) -
 def summary_scope(
     name: str | None, default_name: str = "summary", values: Any = None
 ) -> Iterator[tuple[str, str]]:
-    """Gives the tag, which is `name` within the name scope and is never made unique, and a scope."""
+    """Gives the tag, which is `name` within the name scope and never made unique, and a scope."""
     name = name or default_name
     tag = "/".join(filter(None, [get_name_scope(), name]))
     plain = re.sub(r"[^-/\w.]", "", name, flags=re.ASCII).strip("-/_") or default_name
