@@ -1,9 +1,12 @@
 """Sizes, inputs and arithmetic cost of the benchmark's training steps."""
 
+import os
+
 import numpy as np
 
 SOFTMAX_BATCH, MLP_BATCH, MLP_SMALL_BATCH, CONV_BATCH = 100, 1024, 10, 128
-GRU_BATCH, GRU_STEPS, GRU_VOCAB, GRU_EMBED, GRU_UNITS = 64, 512, 30000, 128, 256
+GRU_BATCH, GRU_VOCAB, GRU_EMBED, GRU_UNITS = 64, 30000, 128, 256
+GRU_STEPS = int(os.environ.get("GRU_STEPS", "512"))
 BERT_BATCH, BERT_STEPS, BERT_VOCAB, BERT_WIDTH = 16, 128, 30522, 256
 BERT_HEADS, BERT_LAYERS, BERT_DROPOUT = 4, 4, 0.1
 
