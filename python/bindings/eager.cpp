@@ -65,6 +65,9 @@ void define_data(nb::module_& module) {
   module.def("eager_scalar", [](int dtype, double number) {
     return to_eager(scalar_tensor(static_cast<DType>(dtype), number));
   });
+  module.def("eager_indices", [](const Dims& values) {
+    return to_eager(index_tensor(DType::kInt32, {std::ssize(values)}, values));
+  });
   module.def("eager_variable", [](const std::string& name, nb::handle initial, bool trainable) {
     return to_eager(
         Datum(std::make_shared<graph::SharedCell>(name, eager_value(initial), trainable)));

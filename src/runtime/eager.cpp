@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <string_view>
 #include <utility>
@@ -217,15 +218,31 @@ bool only_relabels(std::string_view type) {
   return type == ops::kCustomGradient;
 }
 
-std::optional<std::vector<Tensor>> relabelled(const OpDef& def, const Attrs& attrs,
-                                              const Data& inputs) {
+graph::ValueInfos output_infos(const OpDef& def, const Attrs& attrs, const Data& inputs) {
   graph::ValueInfos infos;
-  for (const Datum& input : inputs) {
-    if (input.cell != nullptr) return std::nullopt;
-    infos.push_back(graph::ValueInfo::of(input.tensor));
-  }
+  for (const Datum& input : inputs) infos.push_back(graph::ValueInfo::of(input.tensor));
+  return graph::OpUse(def, attrs, std::move(infos)).infer();
+}
+
+// The result of a StridedSlice, if it is a run of whole rows. A loop over a tensor's rows or
+// batches would otherwise compile a program for each.
+std::optional<Tensor> sliced_rows(const OpDef& def, const Attrs& attrs, const Data& inputs) {
+  const auto is_set = [&](const char* mask) { return std::get<std::int64_t>(attrs.at(mask)) != 0; };
+  if (inputs[1].tensor.size() != 1 || is_set("ellipsis_mask") || is_set("new_axis_mask")) return {};
+  const Shape shape = output_infos(def, attrs, inputs)[0].shape;
+  if (!shape.is_static() || index_values(inputs[3].tensor)[0] != 1) return {};
+  const Tensor& whole = inputs[0].tensor;
+  const std::int64_t rows = whole.shape()[0];
+  const std::int64_t count = whole.shape().rank() == shape.rank() ? shape[0] : 1;
+  const std::int64_t begin = is_set("begin_mask") ? 0 : index_values(inputs[1].tensor)[0];
+  const auto first = std::clamp<std::int64_t>(begin < 0 ? begin + rows : begin, 0, rows - count);
+  // A copy, so that a small part does not keep the whole alive.
+  return whole.rows(first, first + count).reshaped(shape).clone();
+}
+
+std::vector<Tensor> relabelled(const OpDef& def, const Attrs& attrs, const Data& inputs) {
   std::vector<Tensor> outputs;
-  for (const graph::ValueInfo& info : graph::OpUse(def, attrs, std::move(infos)).infer()) {
+  for (const graph::ValueInfo& info : output_infos(def, attrs, inputs)) {
     const Tensor& input = inputs[outputs.size()].tensor;
     outputs.push_back(info.shape.is_static() ? input.reshaped(info.shape) : input);
   }
@@ -240,8 +257,11 @@ std::vector<Tensor> compute(const OpDef& def, const Attrs& attrs, const Data& in
   }
   if (def.name == "Const") return {std::get<Tensor>(attrs.at("value"))};
   if (def.name == "NoOp") return {};
-  if (only_relabels(def.name)) {
-    if (auto outputs = relabelled(def, attrs, inputs)) return std::move(*outputs);
+  if (std::ranges::all_of(inputs, [](const Datum& input) { return input.cell == nullptr; })) {
+    if (only_relabels(def.name)) return relabelled(def, attrs, inputs);
+    if (def.name == "StridedSlice") {
+      if (std::optional<Tensor> rows = sliced_rows(def, attrs, inputs)) return {std::move(*rows)};
+    }
   }
   EagerCall call(def, attrs, inputs);
   const Blocker blocker = process().blocker.load();

@@ -44,6 +44,16 @@ def test_a_loop_compiles_nothing_after_its_first_step_and_keeps_nothing():
     assert resident_bytes() - before < 8 * MEGABYTE
 
 
+def test_taking_rows_compiles_nothing():
+    array = np.arange(12).reshape(6, 2)
+    x, compilations = tf.constant(array), _core.eager_compilations()
+    bounds = [None, -9, -6, -2, 0, 3, 6, 9]
+    for key in [*range(-6, 6), *(slice(begin, end) for begin in bounds for end in bounds)]:
+        np.testing.assert_array_equal(x[key], array[key], strict=True)
+    np.testing.assert_array_equal(list(x), array)
+    assert _core.eager_compilations() == compilations
+
+
 @pytest.mark.parametrize("traced", [False, True])
 def test_a_dropped_variable_frees_its_memory(traced):
     class Model(tf.Module):

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from shardloop.exports import export
 from shardloop.tf.distribute.values import regroup
-from shardloop.tf.framework import Tensor, TensorShape, add_op, errors, nest, op
+from shardloop.tf.framework import Tensor, TensorShape, add_op, errors, get_static_value, nest, op
+from shardloop.tf.framework.control_flow import cond
 from shardloop.tf.framework.eager import executing_eagerly
 from shardloop.tf.framework.specs import TensorSpec
+
+_INFINITE = -1
 
 
 def _shares(rows: Any, replicas: int) -> Any:
@@ -43,6 +48,22 @@ class DistributedDataset:
                 )
             if spec.shape.rank == 0:
                 raise ValueError("a dataset must be batched before it is distributed")
+
+    @property
+    def usual_rows(self) -> int | None:
+        """In each replica's batch, in all steps but the last."""
+        rows: int | None = self.dataset._usual_rows
+        if rows is None or not self.splits:
+            return rows
+        return rows // self.replicas if rows % self.replicas == 0 else None
+
+    @functools.cached_property
+    def fills_every_step(self) -> bool:
+        """Whether whole elements are known never to run out within a step."""
+        count = get_static_value(self.dataset.cardinality())
+        return count is not None and (
+            count == _INFINITE or (count >= 0 and count % self.replicas == 0)
+        )
 
     @property
     def element_spec(self) -> Any:
@@ -82,20 +103,46 @@ class DistributedIterator:
             raise StopIteration from None
 
     def get_next(self, name: str | None = None) -> Any:
-        replicas = self._source.replicas
-        element = self._iterator.get_next()
-        if replicas == 1:
+        return self._shared_out(self._iterator.get_next())
+
+    def get_next_as_optional(self) -> _OptionalStep:
+        return _OptionalStep(self._iterator.get_next_as_optional(), self._shared_out)
+
+    def _shared_out(self, element: Any) -> Any:
+        """The values of the step that starts with `element`."""
+        source = self._source
+        if source.replicas == 1:
             return element
-        if not self._source.splits:
-            return regroup([element, *(self._next_or_empty(element) for _ in range(replicas - 1))])
-        parts = zip(*(_split(batch, replicas) for batch in nest.flatten(element)), strict=True)
-        return regroup([nest.pack_sequence_as(element, part) for part in parts])
+        if source.splits:
+            columns = (_split(batch, source.replicas) for batch in nest.flatten(element))
+            parts = [nest.pack_sequence_as(element, row) for row in zip(*columns, strict=True)]
+        else:
+            parts = [element, *(self._next_or_empty(element) for _ in range(source.replicas - 1))]
+        step = regroup(parts)
+        for value in nest.flatten(step):
+            sizes = [getattr(part, "shape", TensorShape(None)).sizes for part in value.values]
+            if isinstance(value.values[0], Tensor) and all(sizes) and sizes[-1][0] is None:
+                value.usual_rows = source.usual_rows
+        return step
 
     def _next_or_empty(self, like: Any) -> Any:
         """The replicas for which the data ran out in the last step get batches without rows."""
-        try:
+        batched = all(isinstance(x, Tensor) and x.shape.rank for x in nest.flatten(like))
+        if not batched or self._source.fills_every_step:
             return self._iterator.get_next()
-        except errors.OutOfRangeError:
-            if not all(isinstance(x, Tensor) and x.shape.rank for x in nest.flatten(like)):
-                raise
-            return nest.map_structure(lambda batch: batch[:0], like)
+        found = self._iterator.get_next_as_optional()
+        return cond(
+            found.has_value(),
+            found.get_value,
+            lambda: nest.map_structure(lambda batch: batch[:0], like),
+            strict=True,
+        )
+
+
+class _OptionalStep:
+    def __init__(self, first: Any, share_out: Callable[[Any], Any]) -> None:
+        self.has_value = first.has_value
+        self._first, self._share_out = first, share_out
+
+    def get_value(self, name: str | None = None) -> Any:
+        return self._share_out(self._first.get_value())

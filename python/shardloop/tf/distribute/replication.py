@@ -7,6 +7,7 @@ from typing import Any
 from shardloop import _core
 from shardloop.tf.distribute.values import PerReplica, map_distributed, regroup
 from shardloop.tf.framework import Operation, Tensor, TensorShape, convert_to_tensor, nest, op
+from shardloop.tf.framework.control_flow import cond
 from shardloop.tf.framework.graph import get_default_graph
 from shardloop.tf.framework.tracing import as_results
 from shardloop.tf.framework.variables import EagerVariable
@@ -34,10 +35,37 @@ def _leaves(structure: Any) -> list[Any]:
     return [leaf for leaf in nest.flatten(structure, expand_composites=True) if leaf is not None]
 
 
+def _of_usual_size(value: PerReplica) -> PerReplica:
+    if value.usual_rows is None:
+        return value
+    shape = TensorShape([value.usual_rows]).concatenate(value.values[0].shape[1:])
+    return PerReplica(op("PlaceholderWithDefault", x, shape=shape) for x in value.values)
+
+
 def replicate(
     function: Callable[..., Any], arguments: Any, replicas: int, on_read: list[EagerVariable]
 ) -> Any:
     """`arguments` are a tuple and a dict. The variables `on_read` have a value for each replica."""
+    tests = [
+        op("Equal", op("Shape", batch)[0], leaf.usual_rows)
+        for leaf in nest.flatten(arguments)
+        if isinstance(leaf, PerReplica) and leaf.usual_rows is not None
+        for batch in leaf.values
+    ]
+    if not tests:
+        return _replicate(function, arguments, replicas, on_read)
+    # Shapes that depend on the data are run op by op, so whole batches get a branch of their own.
+    return cond(
+        op("All", tests, 0),
+        lambda: _replicate(function, map_distributed(arguments, _of_usual_size), replicas, on_read),
+        lambda: _replicate(function, arguments, replicas, on_read),
+        strict=True,
+    )
+
+
+def _replicate(
+    function: Callable[..., Any], arguments: Any, replicas: int, on_read: list[EagerVariable]
+) -> Any:
     graph = get_default_graph()
     columns = []
     for leaf in nest.flatten(arguments):

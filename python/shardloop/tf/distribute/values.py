@@ -22,6 +22,9 @@ class DistributedValues(nest.Composite):
 class PerReplica(DistributedValues):
     """One value for each replica, in order."""
 
+    # If they are batches whose sizes a graph does not know: how many rows each nearly always has.
+    usual_rows: int | None = None
+
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = tuple(values)
 

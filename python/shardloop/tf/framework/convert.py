@@ -22,9 +22,16 @@ from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
 _conversions: list[tuple[int, Any, Callable[..., Any]]] = []
 
 
-def _eager_scalar(value: Any, dtype: Any) -> Tensor | None:
+def _is_int32(value: Any) -> bool:
+    return type(value) is int and -(2**31) <= value < 2**31
+
+
+def _eager_literal(value: Any, dtype: Any) -> Tensor | None:
     """A short cut for the commonest literals."""
-    if type(value) is int and -(2**31) <= value < 2**31:
+    if type(value) in (list, tuple):
+        wanted = dtype is dtypes.int32 or (dtype is None and value)
+        return _core.eager_indices(value) if wanted and all(map(_is_int32, value)) else None
+    if _is_int32(value):
         dtype = dtypes.int32 if dtype is None else dtype
         exact = dtype is dtypes.int32 or dtype is dtypes.int64
     elif type(value) is float:
@@ -46,8 +53,8 @@ def constant(
 ) -> Tensor:
     """With a `shape`, the values are laid out in it, and the last repeats if they are too few."""
     graph = get_default_graph()
-    if graph.is_eager and shape is None and (scalar := _eager_scalar(value, dtype)) is not None:
-        return scalar
+    if graph.is_eager and shape is None and (quick := _eager_literal(value, dtype)) is not None:
+        return quick
     if (found := first_tensor(value)) is not None:
         if not isinstance(found, Held):
             raise TypeError("tf.constant takes no tensors; use tf.convert_to_tensor or tf.identity")

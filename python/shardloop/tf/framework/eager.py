@@ -111,18 +111,12 @@ class Held(TensorLike):
         whole = self._as_tensor()
         if not isinstance(whole, EagerTensor):
             return iter(whole)
-        # An index that is an input, unlike a slice's, needs no program of its own.
-        rows = (_core.eager_scalar(_INT64, row) for row in range(len(whole)))
-        axis = _core.eager_scalar(_INT64, 0)
-        return (_core.execute("GatherV2", [whole, row, axis], {})[0] for row in rows)
+        return (whole[row] for row in range(len(whole)))
 
     def _text(self, as_repr: bool) -> str:
         value = self.numpy()
         text = repr(value) if as_repr and isinstance(value, np.ndarray) else str(value)
         return "\n" * ("\n" in text) + text
-
-
-_INT64 = as_dtype("int64").as_datatype_enum
 
 
 @export("python.framework.ops.EagerTensor")

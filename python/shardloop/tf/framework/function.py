@@ -26,7 +26,7 @@ from shardloop.tf.framework.control_flow import group
 from shardloop.tf.framework.convert import convert_to_tensor
 from shardloop.tf.framework.defaults import pushed, stacks
 from shardloop.tf.framework.eager import eager_graph, executing_eagerly_outside_functions
-from shardloop.tf.framework.errors import PythonLoopError
+from shardloop.tf.framework.errors import OutOfRangeError, PythonLoopError
 from shardloop.tf.framework.graph import get_default_graph, graph_of
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.specs import TensorSpec as TensorSpec
@@ -176,7 +176,10 @@ class Function:
             return trace(signature.tensors)
         args, kwargs = replace_tensors(arguments, convert_to_tensor)
         with pushed(stacks.loop_traces, {}):
-            return as_results(self.python_function(*args, **kwargs))
+            try:
+                return as_results(self.python_function(*args, **kwargs))
+            except StopIteration:
+                raise OutOfRangeError(None, None, "End of sequence") from None
 
     def _trace_for(self, arguments: Any, signature: Signature) -> Trace:
         strategy = stacks.strategies[-1] if stacks.strategies else None

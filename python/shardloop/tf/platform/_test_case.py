@@ -15,8 +15,9 @@ from absl.testing import absltest
 from shardloop.tf.client.session import Session
 from shardloop.tf.framework import Graph, TensorLike, dtypes, get_default_graph, nest
 from shardloop.tf.framework.defaults import get_default_session, stacks
+from shardloop.tf.framework.eager import Held, eager_mode
 from shardloop.tf.framework.errors import OpError
-from shardloop.tf.framework.graph import reset_default_graph
+from shardloop.tf.framework.graph import reset_default_graph, session_graph
 from shardloop.tf.framework.literals import as_strings
 from shardloop.tf.platform.test import get_temp_dir
 
@@ -37,7 +38,7 @@ class TestCase(absltest.TestCase):  # type: ignore[misc]
         np.random.seed(_SEED)
         stacks.graphs.clear()
         reset_default_graph()
-        get_default_graph().seed = _SEED
+        session_graph().seed = get_default_graph().seed = _SEED
 
     def get_temp_dir(self) -> str:
         self._temp_dir = self._temp_dir or tempfile.mkdtemp(dir=get_temp_dir())
@@ -87,6 +88,10 @@ class TestCase(absltest.TestCase):  # type: ignore[misc]
         return self.cached_session(None, config, use_gpu, force_gpu)
 
     def evaluate(self, tensors: Any) -> Any:
+        leaves = nest.flatten(tensors, expand_composites=True)
+        if all(isinstance(x, Held) or getattr(x, "is_eager", x is None) for x in leaves):
+            with eager_mode():
+                return nest.map_structure(_value_of, tensors)
         if (session := get_default_session()) is not None:
             return session.run(tensors)
         with self.cached_session() as session:
@@ -241,6 +246,12 @@ class TestCase(absltest.TestCase):  # type: ignore[misc]
     assertItemsEqual = absltest.TestCase.assertCountEqual
     assertRaisesRegexp = absltest.TestCase.assertRaisesRegex
     assertRegexpMatches = absltest.TestCase.assertRegex
+
+
+def _value_of(item: Any) -> Any:
+    if isinstance(item, nest.Composite):
+        return item._fetched([_value_of(part) for part in item._components()])
+    return item.numpy() if isinstance(item, Held) else None
 
 
 def _is_keyed(a: Any, b: Any) -> bool:
