@@ -183,6 +183,7 @@ def custom_gradient(
     function: Callable[[list[Tensor]], _Gradients],
     /,
 ) -> list[Tensor]: ...
+
 # file_system.cpp
 
 def make_folders(path: bytes, /) -> None: ...

@@ -254,6 +254,7 @@ def checked(x):
 
 
 cases.table(
+    values=lambda: tf.function(lambda x: c(hasattr(x, "numpy")))(c(1)),
     equality=lambda: tf.function(lambda x: (x == 1, x != x, len(x)))(c([1, 2])),
     new_variables_on_every_call_fails=lambda: tf.function(lambda: tf.Variable(1.0) + 1)(),
     a_python_branch_fails=lambda: tf.function(lambda x: 1 if x else 0, autograph=False)(c(True)),

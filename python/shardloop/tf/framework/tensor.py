@@ -82,16 +82,16 @@ class TensorLike:
 
     experimental_ref = ref
 
+    def _lacks_value(self) -> str:
+        traced = self.graph.building_function
+        advice = "return it from the function" if traced else "use Session.run"
+        return f"{self.name} is part of a graph, and has a value only in a run; {advice}"
+
     def numpy(self) -> Any:
-        advice = (
-            "return it from the function" if self.graph.building_function else "use Session.run"
-        )
-        raise NotImplementedError(
-            f"{self.name} is part of a graph, and has a value only in a run; {advice}"
-        )
+        raise NotImplementedError(self._lacks_value())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return self.numpy()
+        raise NotImplementedError(self._lacks_value())
 
     def __iter__(self) -> Iterator[Tensor]:
         fault = (
@@ -164,6 +164,11 @@ class Tensor(TensorLike):
         else:
             _core.refine_shape(self.graph, self, shape)
             self._shape = None
+
+    @property
+    def numpy(self) -> Any:
+        """Missing, since programs tell the two kinds of tensor apart by `hasattr`."""
+        raise AttributeError(self._lacks_value())
 
     def consumers(self) -> list[Operation]:
         return _core.consumers(self)
