@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "graph/scopes.h"
-#include "ops/rules.h"
+#include "ops/host_rules.h"
 
 namespace shardloop {
 namespace ops {
@@ -13,16 +13,7 @@ namespace {
 
 ValueInfos infer_reduction(const OpUse& op) {
   op.expect_rank(1, 0, 1);
-  const bool keep = op.attr<bool>("keep_dims");
-  Shape shape = op.shape(0);
-  const std::optional<Dims> given = op.ints(1);
-  if (!shape.has_rank()) return {{op.dtype(0), shape}};
-  if (!given) return {{op.dtype(0), keep ? shape_of_rank(shape.rank()) : Shape::unknown()}};
-  for (Dims axes = distinct_axes(*given, shape.rank()); !axes.empty(); axes.pop_back()) {
-    const int axis = static_cast<int>(axes.back());
-    shape = keep ? with_size(shape, axis, 1) : without_axis(shape, axis);
-  }
-  return {{op.dtype(0), shape}};
+  return {{op.dtype(0), shape_left_by(op.shape(0), op.ints(1), op.attr<bool>("keep_dims"))}};
 }
 
 // The product of known sizes is known, unless it might overflow.

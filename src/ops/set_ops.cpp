@@ -6,23 +6,10 @@
 #include <unordered_map>
 
 #include "core/dtypes.h"
-#include "ops/rules.h"
+#include "ops/host_rules.h"
 
 namespace shardloop::ops {
 namespace {
-
-// Copies row `from` of `source` to row `to` of `target`.
-void copy_row(Tensor& target, std::int64_t to, const Tensor& source, std::int64_t from) {
-  const std::int64_t width = product(target.shape().dims(), 1, target.shape().rank());
-  const std::int64_t bytes = width * static_cast<std::int64_t>(size_of(target.dtype()));
-  copy_elements(target.dtype(), target.bytes() + to * bytes, source.bytes() + from * bytes, width);
-}
-
-Tensor take_rows(const Tensor& source, const Dims& rows, const Shape& row_shape = {}) {
-  Tensor taken(source.dtype(), with_axis(row_shape, 0, std::ssize(rows)));
-  for (std::int64_t i = 0; i < std::ssize(rows); ++i) copy_row(taken, i, source, rows[i]);
-  return taken;
-}
 
 // Bytes that are the same just for equal elements. None for NaN, which equals nothing.
 std::optional<std::string_view> key_of(const Tensor& x, std::int64_t i) {

@@ -4,6 +4,7 @@
 
 #include "core/errors.h"
 #include "ops/file_ops.h"
+#include "ops/host_rules.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {
@@ -30,6 +31,13 @@ const OpTable& op_table() {
     define_sorting_ops(defs);
     define_set_ops(defs);
     define_string_ops(defs);
+    define_example_ops(defs);
+    define_decoding_ops(defs);
+    define_text_ops(defs);
+    define_format_ops(defs);
+    define_lookup_ops(defs);
+    define_sparse_ops(defs);
+    define_sparse_math_ops(defs);
     define_nn_ops(defs);
     define_spatial_ops(defs);
     define_recurrent_ops(defs);

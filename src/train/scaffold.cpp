@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "graph/scopes.h"
+#include "shardloop/lookup.h"
 #include "shardloop/monitored_session.h"
 #include "shardloop/ops.h"
 #include "train/protocol_error.h"
@@ -63,7 +64,10 @@ void Scaffold::complete(const Graph& graph) {
   std::vector<Variable> all = variables(graph);
   if (!init_op) init_op = variables_initializer(graph);
   if (!ready_for_local_init) ready_for_local_init = uninitialized_variables(graph, all);
-  if (!local_init_op) local_init_op = variables_initializer(graph, kLocalVariables);
+  if (!local_init_op) {
+    local_init_op =
+        group(graph, {variables_initializer(graph, kLocalVariables), tables_initializer(graph)});
+  }
   for (const Variable& local : variables(graph, kLocalVariables)) all.push_back(local);
   if (!ready) ready = uninitialized_variables(graph, all);
 }

@@ -8,6 +8,7 @@
 
 #include "ops/file_ops.h"
 #include "ops/harness.h"
+#include "ops/host_rules.h"
 
 namespace shardloop::trial {
 namespace {
@@ -74,6 +75,14 @@ TEST(OpTable, EveryOpHasACase) {
   covered.insert({"Placeholder", "AsString", "StringJoin"});
   // It takes what only Recurrence can give, and is tried as its gradient.
   covered.insert("RecurrenceGrad");
+  // The ops on records, strings, sparse tensors and tables have differential cases instead.
+  ops::OpTable by_example;
+  for (const auto define : {ops::define_example_ops, ops::define_decoding_ops, ops::define_text_ops,
+                            ops::define_format_ops, ops::define_lookup_ops, ops::define_sparse_ops,
+                            ops::define_sparse_math_ops}) {
+    define(by_example);
+  }
+  for (const graph::OpDef& def : by_example) covered.insert(def.name);
   for (const std::string_view type : kRandomOps) covered.insert(type);
   for (const Subject& subject : subjects().all()) covered.insert(subject.def.name);
   std::vector<std::string_view> missing;

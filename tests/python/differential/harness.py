@@ -88,7 +88,7 @@ class Cases:
             ys = [y for y in tf.nest.flatten(result) if tf.is_tensor(y) and y.dtype.is_floating]
             if not (gradient and xs and ys):
                 return result
-            return result, differentiate(ys, xs, [_weights(y) for y in ys])
+            return result, differentiate(ys, xs, [unequal_seeds(y) for y in ys])
 
         self.add(name, eagerly if self.eager else program, tolerance)
         if not self.eager:
@@ -107,7 +107,7 @@ def sample(*shape, low=-2.0, high=2.0, dtype="float32", seed=0):
     return np.random.RandomState(seed).uniform(low, high, shape).astype(dtype)
 
 
-def _weights(y):
+def unequal_seeds(y):
     """Unequal seeds for a gradient, since ones would hide a fault in where its elements go."""
     raw = tf.raw_ops
     steps = raw.Cast(x=raw.Range(start=0, limit=raw.Size(input=y), delta=1) % 7, DstT=y.dtype)
@@ -135,6 +135,9 @@ def _encode(item, fetch):
     """`item` as JSON, with `fetch(tensor)` for each tensor."""
     if isinstance(item, tf.IndexedSlices):
         return {"slices": _encode([item.values, item.indices, item.dense_shape], fetch)}
+    if isinstance(item, tf.SparseTensor):
+        parts = _encode([item.indices, item.values, item.dense_shape], fetch)
+        return {"sparse": parts, "static": _describe(item)}
     if isinstance(item, tf.Operation) or tf.is_tensor(item):
         return fetch(item)
     if isinstance(item, (np.ndarray, np.generic)):

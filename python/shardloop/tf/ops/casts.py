@@ -9,6 +9,7 @@ from shardloop.exports import export
 from shardloop.tf.framework import (
     DType,
     IndexedSlices,
+    SparseTensor,
     Tensor,
     convert_to_tensor,
     dtypes,
@@ -19,10 +20,12 @@ from shardloop.tf.framework import (
 
 @export("cast", "dtypes.cast")
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
-    """A tensor that has the type already is passed through, and IndexedSlices stay sparse."""
+    """A tensor that has the type already is passed through, and a sparse one stays sparse."""
     dtype = dtypes.held_dtype(dtype)
     if isinstance(x, IndexedSlices):
         return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)
+    if isinstance(x, SparseTensor):
+        return x.with_values(cast(x.values, dtype, name))
     if isinstance(x, Tensor) and x.dtype is dtype:
         return x
     with name_scope(name, "Cast", [x]) as scope:

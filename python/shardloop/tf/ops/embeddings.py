@@ -2,14 +2,27 @@
 
 from typing import Any
 
+from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, Variable, add_op, convert_to_tensor, name_scope, op
-from shardloop.tf.ops import shapes
+from shardloop.tf.framework import (
+    SparseTensor,
+    Tensor,
+    Variable,
+    add_op,
+    convert_to_tensor,
+    dtypes,
+    name_scope,
+    op,
+)
+from shardloop.tf.framework.sparse_tensor import as_sparse
+from shardloop.tf.ops import shapes, sparse
 from shardloop.tf.ops.arguments import as_indices
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.clipping import clip_by_norm
 from shardloop.tf.ops.indexing import gather
 from shardloop.tf.ops.layout import concat
+
+_COMBINERS = ("sum", "mean", "sqrtn")  # In the order of the C++ enum.
 
 
 def _rows(table: Any, ids: Tensor, max_norm: Any, name: str | None = None) -> Tensor:
@@ -67,3 +80,116 @@ def embedding_lookup_v2(
     params: Any, ids: Any, max_norm: Any = None, name: str | None = None
 ) -> Tensor:
     return embedding_lookup(params, ids, "div", name, max_norm=max_norm)
+
+
+def _combined(
+    params: Any,
+    ids: SparseTensor,
+    weights: SparseTensor | None,
+    count: Tensor,
+    combiner: str | None,
+    strategy: str,
+    max_norm: Any,
+) -> Tensor:
+    combiner = "mean" if combiner is None else combiner
+    if combiner not in _COMBINERS:
+        raise ValueError(f"'combiner' must be one of {_COMBINERS}, not {combiner!r}")
+    # Each row is read once, so that the gradient names it once.
+    distinct, places = add_op("Unique", ids.values).outputs
+    rows = gather(embedding_lookup(params, distinct, strategy, max_norm=max_norm), places)
+    scales = None if weights is None else weights.values
+    form = _COMBINERS.index(combiner)
+    return _core.combine_embeddings(rows.graph, rows, ids.indices[:, 0], count, form, scales)
+
+
+def _sparse_pair(ids: Any, weights: Any) -> tuple[SparseTensor, SparseTensor | None]:
+    ids = as_sparse(ids)
+    if weights is not None:
+        weights = as_sparse(weights)
+        ids.indices.shape.assert_is_compatible_with(weights.indices.shape)
+    return ids, weights
+
+
+@export(v1=["nn.embedding_lookup_sparse"])
+def embedding_lookup_sparse(
+    params: Any,
+    sp_ids: Any,
+    sp_weights: Any,
+    partition_strategy: str = "mod",
+    name: str | None = None,
+    combiner: str | None = None,
+    max_norm: Any = None,
+    allow_fast_lookup: bool = False,
+) -> Tensor:
+    """Combines the rows that each row of ids names, up to the last row that names any."""
+    ids, weights = _sparse_pair(sp_ids, sp_weights)
+    with name_scope(name, "embedding_lookup_sparse", [ids.values]) as scope:
+        count = op("Maximum", op("Max", ids.indices[:, 0], 0), -1) + 1
+        rows = _combined(params, ids, weights, count, combiner, partition_strategy, max_norm)
+        return op("Identity", rows, name=scope)
+
+
+@export(v2=["nn.embedding_lookup_sparse"])
+def embedding_lookup_sparse_v2(
+    params: Any,
+    sp_ids: Any,
+    sp_weights: Any,
+    combiner: str | None = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+) -> Tensor:
+    return embedding_lookup_sparse(params, sp_ids, sp_weights, "div", name, combiner, max_norm)
+
+
+@export("contrib.layers.safe_embedding_lookup_sparse", v1=["nn.safe_embedding_lookup_sparse"])
+def safe_embedding_lookup_sparse(
+    embedding_weights: Any,
+    sparse_ids: Any,
+    sparse_weights: Any = None,
+    combiner: str | None = "mean",
+    default_id: Any = None,
+    name: str | None = None,
+    partition_strategy: str = "div",
+    max_norm: Any = None,
+    allow_fast_lookup: bool = False,
+) -> Tensor:
+    """Combines along the ids' last axis. Negative ids are left out, as are weights up to zero
+    unless it sums. A row that is left with no ids gives zeros, or the row of `default_id`."""
+    ids, weights = _sparse_pair(sparse_ids, sparse_weights)
+    with name_scope(name, "embedding_lookup", [ids.values]) as scope:
+        outer, known = ids.dense_shape[:-1], ids.shape[:-1]
+        count = op("Prod", outer, 0)
+        keep = ids.values >= 0
+        if weights is not None and combiner != "sum":
+            keep &= weights.values > 0
+        flat = sparse.reshape(ids, [count, ids.dense_shape[-1]])
+
+        def cleaned(values: Tensor, filler: Any) -> SparseTensor:
+            kept = sparse.retain(flat.with_values(values), keep)
+            return kept if default_id is None else sparse.fill_empty_rows(kept, filler)[0]
+
+        ids, weights = cleaned(ids.values, default_id), weights and cleaned(weights.values, 1)
+        rows = _combined(
+            embedding_weights, ids, weights, count, combiner, partition_strategy, max_norm
+        )
+        sizes = concat([outer, shapes.shape(rows, dtypes.int64)[1:]], 0)
+        result = shapes.reshape(rows, sizes, scope)
+    result.set_shape(known.concatenate(rows.shape[1:]))
+    return result
+
+
+@export(v2=["nn.safe_embedding_lookup_sparse"])
+def safe_embedding_lookup_sparse_v2(
+    embedding_weights: Any,
+    sparse_ids: Any,
+    sparse_weights: Any = None,
+    combiner: str | None = "mean",
+    default_id: Any = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+) -> Tensor:
+    return safe_embedding_lookup_sparse(
+        embedding_weights, sparse_ids, sparse_weights, combiner, default_id, name, "div", max_norm
+    )

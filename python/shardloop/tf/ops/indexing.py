@@ -120,21 +120,8 @@ def sparse_to_dense(
     """`validate_indices` requires them to be in row-major order, without repeats."""
     given = [sparse_indices, output_shape, sparse_values, default_value]
     with name_scope(name, "SparseToDense", given) as scope:
-        indices, shape = convert_pair(sparse_indices, output_shape)
-        values, default = convert_pair(sparse_values, default_value)
-        if indices.shape.rank != 2:
-            indices = shapes.reshape(indices, [-1, op("Size", shape)])
-        checks = []
-        if validate_indices:
-            flat = op("Sum", indices * op("Cumprod", shape, 0, exclusive=True, reverse=True), 1)
-            ordered = reduce_all(flat[1:] > flat[:-1])
-            checks = [assert_true(ordered, ["indices", indices, "are out of order or repeated"])]
-        if values.shape.rank != 1:
-            values = op("BroadcastTo", values, op("Shape", indices)[:1])
-        with control_dependencies(checks):
-            return op(
-                "TensorScatterUpdate", op("Fill", shape, default), indices, values, name=scope
-            )
+        parts = *convert_pair(sparse_indices, output_shape), sparse_values, default_value
+        return op("SparseToDense", *parts, validate_indices=validate_indices, name=scope)
 
 
 @export("one_hot")

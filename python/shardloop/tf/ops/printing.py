@@ -14,6 +14,7 @@ from shardloop.tf.framework import (
     Tensor,
     TensorLike,
     control_dependencies,
+    dtypes,
     name_scope,
     nest,
     op,
@@ -21,9 +22,9 @@ from shardloop.tf.framework import (
 from shardloop.tf.ops.callbacks import py_func
 
 
-def _element(value: Any, quote: str) -> str:
+def _element(value: Any) -> str:
     if isinstance(value, bytes):
-        return quote + value.decode(errors="backslashreplace") + quote
+        return value.decode(errors="backslashreplace")
     if value.dtype.kind in "iub":
         return str(int(value))
     short, digits = (6, 9) if value.dtype.itemsize <= 4 else (15, 17)
@@ -34,11 +35,11 @@ def _element(value: Any, quote: str) -> str:
 def _start(value: Any, count: int, outermost: bool = True) -> str:
     """The first `count` elements, in the brackets of their rows."""
     if np.ndim(value) == 0:
-        return _element(value, "")
+        return _element(value)
     count = value.size if count < 0 else count
     rest = "..." * (count < value.size)
     if value.ndim == 1:
-        return " ".join(_element(item, "") for item in value[:count]) + rest
+        return " ".join(_element(item) for item in value[:count]) + rest
     size = max(value[:1].size, 1)
     rows = enumerate(value[: -(-count // size)])
     return (
@@ -46,14 +47,10 @@ def _start(value: Any, count: int, outermost: bool = True) -> str:
     )
 
 
-def _edges(value: Any, count: int, depth: int = 0) -> str:
-    """The first and last `count` entries along each axis."""
-    if np.ndim(value) == 0:
-        return _element(value, '"' if depth else "")
-    cut = 0 <= 2 * count < len(value)
-    rows = [*value[:count], None, *value[len(value) - count :]] if cut else value
-    gap = " " if value.ndim == 1 else "\n" * (value.ndim - 1) + " " * (depth + 1)
-    return f"[{gap.join('...' if row is None else _edges(row, count, depth + 1) for row in rows)}]"
+def _shown(value: Any, summarize: int) -> Any:
+    if value.dtype is dtypes.string and value.shape.rank == 0:
+        return value
+    return op("StringFormat", value, summarize=summarize)
 
 
 @export(v1=["Print"])
@@ -104,7 +101,7 @@ def print_v2(
 
     def show(*values: Any) -> None:
         text = re.sub(
-            r"('?)<tensor (\d+)>\1", lambda mark: _edges(values[int(mark[2])], summarize), template
+            r"('?)<tensor (\d+)>\1", lambda mark: _element(values[int(mark[2])]), template
         )
         if is_file:
             with Path(output_stream.removeprefix("file://")).open("a", encoding="utf-8") as file:
@@ -114,4 +111,4 @@ def print_v2(
         else:
             print(text, end=end, file=sys.stdout if to_stdout else sys.stderr, flush=True)
 
-    return py_func(show, tensors, [], name=name or "PrintV2")
+    return py_func(show, [_shown(x, summarize) for x in tensors], [], name=name or "PrintV2")

@@ -12,10 +12,12 @@ def _wrapper(op_type: str) -> Callable[..., Any]:
     def call(*, name: str | None = None, **arguments: Any) -> Any:
         inputs = []
         for input_name, _, is_list, *_ in _core.signature(op_type):
-            if input_name not in arguments:
-                raise TypeError(f"{op_type} needs the argument '{input_name}'")
-            value = arguments.pop(input_name)
-            inputs += list(value) if is_list else [value]
+            # One list input may stand for several of TensorFlow's, whose names it joins with dots.
+            for part in input_name.split("."):
+                if part not in arguments:
+                    raise TypeError(f"{op_type} needs the argument '{part}'")
+                value = arguments.pop(part)
+                inputs += list(value) if is_list else [value]
         added = add_op(op_type, *inputs, name=name, **arguments)
         outputs = added.outputs
         return outputs[0] if len(outputs) == 1 else outputs or added

@@ -6,6 +6,7 @@ from typing import Any
 from shardloop.exports import export
 from shardloop.tf.framework import (
     IndexedSlices,
+    SparseTensor,
     Tensor,
     TensorShape,
     add_op,
@@ -31,7 +32,7 @@ def _query(op_type: str, input: Any, out_type: Any, name: str | None) -> Tensor:
 
 @export(v2=["shape"])
 def shape(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -> Tensor:
-    if isinstance(input, IndexedSlices) and input.dense_shape is not None:
+    if isinstance(input, (IndexedSlices, SparseTensor)) and input.dense_shape is not None:
         return op("Cast", input.dense_shape, DstT=out_type or dtypes.int32, name=name or "Shape")
     return _query("Shape", input, out_type, name)
 
@@ -48,6 +49,8 @@ def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -
 
 @export(v2=["size"])
 def size(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -> Tensor:
+    if isinstance(input, SparseTensor):
+        return op("Prod", shape(input, out_type), 0, name=name or "Size")
     return _query("Size", input, out_type, name)
 
 
@@ -58,6 +61,8 @@ def size_v1(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -
 
 @export("rank")
 def rank(input: Any, name: str | None = None) -> Tensor:
+    if isinstance(input, SparseTensor):
+        return size(input.dense_shape, name=name or "Rank")
     return _query("Rank", input, None, name)
 
 
