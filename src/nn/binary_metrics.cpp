@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/errors.h"
+#include "nn/curves.h"
 #include "nn/operands.h"
 #include "nn/tally.h"
 #include "shardloop/ops.h"
@@ -26,26 +27,20 @@ std::string_view name_of(Outcome outcome) {
 void add_counts(Tally& tally, const std::vector<Outcome>& outcomes, const Operand& labels,
                 const Operand& predictions, const Weights& weights, const Thresholds& thresholds) {
   const auto [y, p] = tally.align(labels, predictions);
-  const Value spread = reshape(tally.weigh(weights, p), {-1});
-  const Value truth = reshape(cast(y, DType::kBool), {-1});
-  Value guess = reshape(p, {-1});
-  Shape shape;
+  std::vector<Operation> checks;
   if (thresholds) {
     const Tensor text = Tensor::scalar<std::string>("predictions must be in [0, 1]");
-    const Value valid = reduce_all(logical_and(guess >= 0, guess <= 1));
-    const ControlDependencies after(tally.graph(), {assert_true(valid, {text, guess})});
-    shape = {std::ssize(*thresholds)};
-    const std::vector<float> levels(thresholds->begin(), thresholds->end());
-    guess = cast(guess, DType::kFloat32) > Tensor::of({shape[0], 1}, levels);
+    checks.push_back(assert_true(reduce_all(logical_and(p >= 0, p <= 1)), {text, p}));
   }
-  guess = cast(guess, DType::kBool);
-  for (const Outcome outcome : outcomes) {
-    const bool is = outcome == kTruePositive || outcome == kFalseNegative;
-    const bool said = outcome == kTruePositive || outcome == kFalsePositive;
-    const Value hit = logical_and(equal(truth, is), equal(guess, said));
-    std::string name(name_of(outcome));
+  const Value spread = tally.weigh(weights, p);
+  const std::vector<Value> counts = [&] {
+    const ControlDependencies after(tally.graph(), checks);
+    return count_outcomes(outcomes, y, p, spread, thresholds);
+  }();
+  for (std::size_t i = 0; i < outcomes.size(); ++i) {
+    std::string name(name_of(outcomes[i]));
     if (!thresholds) name = outcomes.size() == 1 ? "count" : fmt::format("{}/count", name);
-    tally.add(name, reduce_sum(cast(hit, DType::kFloat32) * spread, -1), shape);
+    tally.add(name, counts[i], thresholds ? Shape{std::ssize(*thresholds)} : Shape());
   }
 }
 
@@ -106,20 +101,6 @@ Value interpolated_area(const Counts& n) {
                                        maximum(upper(n.tp + n.fn), 0)));
 }
 
-Value area(const Counts& n, const AucOptions& options) {
-  const bool roc = options.curve == Curve::kRoc;
-  if (!roc && options.summation == Summation::kInterpolated) return interpolated_area(n);
-  // With this, recall and precision are 1 where they would be 0 / 0.
-  constexpr double kPrior = 1e-6;
-  const Value recall = (n.tp + kPrior) / (n.tp + n.fn + kPrior);
-  const Value x = roc ? n.fp / (n.fp + n.tn + kPrior) : recall;
-  const Value y = roc ? recall : (n.tp + kPrior) / (n.tp + n.fp + kPrior);
-  const Value height = options.summation == Summation::kLower   ? minimum(lower(y), upper(y))
-                       : options.summation == Summation::kUpper ? maximum(lower(y), upper(y))
-                                                                : (lower(y) + upper(y)) / 2;
-  return reduce_sum((lower(x) - upper(x)) * height);
-}
-
 Value sensitivity(const Counts& n) { return n.tp / (n.tp + n.fn + kTiny); }
 Value specificity(const Counts& n) { return n.tn / (n.tn + n.fp + kTiny); }
 
@@ -129,6 +110,40 @@ void expect_rate(const Tally& tally, double target) {
 }
 
 }  // namespace
+
+std::vector<Value> count_outcomes(const std::vector<Outcome>& outcomes, const Value& labels,
+                                  const Value& predictions, const Value& weights,
+                                  const Thresholds& thresholds) {
+  const Value spread = reshape(weights, {-1});
+  const Value truth = reshape(cast(labels, DType::kBool), {-1});
+  Value guess = reshape(predictions, {-1});
+  if (thresholds) {
+    const std::vector<float> levels(thresholds->begin(), thresholds->end());
+    guess = cast(guess, DType::kFloat32) > Tensor::of({std::ssize(levels), 1}, levels);
+  }
+  guess = cast(guess, DType::kBool);
+  std::vector<Value> counts;
+  for (const Outcome outcome : outcomes) {
+    const bool is = outcome == kTruePositive || outcome == kFalseNegative;
+    const bool said = outcome == kTruePositive || outcome == kFalsePositive;
+    const Value hit = logical_and(equal(truth, is), equal(guess, said));
+    counts.push_back(reduce_sum(cast(hit, DType::kFloat32) * spread, -1));
+  }
+  return counts;
+}
+
+Value curve_area(const std::vector<Value>& counts, Curve curve, Summation summation, double prior) {
+  const Counts n(counts);
+  const bool roc = curve == Curve::kRoc;
+  if (!roc && summation == Summation::kInterpolated) return interpolated_area(n);
+  const Value recall = nn::divide_or_zero(n.tp + prior, n.tp + n.fn + prior);
+  const Value x = roc ? nn::divide_or_zero(n.fp, n.fp + n.tn + prior) : recall;
+  const Value y = roc ? recall : nn::divide_or_zero(n.tp + prior, n.tp + n.fp + prior);
+  const Value height = summation == Summation::kLower   ? minimum(lower(y), upper(y))
+                       : summation == Summation::kUpper ? maximum(lower(y), upper(y))
+                                                        : (lower(y) + upper(y)) / 2;
+  return reduce_sum((lower(x) - upper(x)) * height);
+}
 
 Metric count(Outcome outcome, const Operand& labels, const Operand& predictions,
              const Weights& weights, const Thresholds& thresholds, const Name& name) {
@@ -152,7 +167,10 @@ Metric auc(const Operand& labels, const Operand& predictions, const Weights& wei
   Tally tally({labels, predictions}, name, "auc");
   add_curve(tally, labels, predictions, weights,
             options.thresholds ? *options.thresholds : inner_thresholds(tally, options.points));
-  return tally.result([&](const Sums& sums) { return area(Counts(sums), options); });
+  // With this, recall and precision are 1 where they would be 0 / 0.
+  constexpr double kPrior = 1e-6;
+  return tally.result(
+      [&](const Sums& sums) { return curve_area(sums, options.curve, options.summation, kPrior); });
 }
 
 Metric sensitivity_at_specificity(const Operand& labels, const Operand& predictions, double target,

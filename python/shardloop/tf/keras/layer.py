@@ -13,6 +13,7 @@ import numpy as np
 
 from shardloop.exports import export
 from shardloop.tf.framework import (
+    GraphKeys,
     Tensor,
     TensorLike,
     TensorShape,
@@ -26,6 +27,8 @@ from shardloop.tf.framework import (
     op,
 )
 from shardloop.tf.framework.graph import graph_of
+from shardloop.tf.framework.module import Module
+from shardloop.tf.framework.trackable import resume_restores
 from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
 from shardloop.tf.keras import activations, constraints, initializers, regularizers, state
 from shardloop.tf.keras.serialization import Configurable, publish_conversions, serialize
@@ -42,10 +45,6 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "regularizer": regularizers.get,
     "constraint": constraints.get,
 }
-# Attributes that may refer to layers and variables without owning them.
-_UNTRACKED = frozenset(
-    ("_given", "_inbound_nodes", "_trainable_weights", "_non_trainable_weights", "_weights_to_load")
-)
 
 
 class _Call(threading.local):
@@ -68,6 +67,10 @@ def calling(**changes: Any) -> Iterator[None]:
         yield
     finally:
         vars(_current).update(before)
+
+
+def current_training() -> Any:
+    return state.state.learning_phase if _current.training is None else _current.training
 
 
 def inside_call() -> bool:
@@ -145,7 +148,7 @@ def _as_input(x: Any) -> Any:
 
 
 @export("keras.layers.Layer")
-class Layer(base.Layer, Configurable):
+class Layer(base.Layer, Configurable, Module):
     """A subclass makes its weights in `build`, with `add_weight`, and computes in `call`.
 
     It owns the layers and variables that its attributes hold, also in lists and dicts.
@@ -154,6 +157,11 @@ class Layer(base.Layer, Configurable):
     _as_activation = staticmethod(activations.get)
     _autocast = True
     _is_metric = False
+    # Attributes that refer to layers and variables without owning them.
+    _UNTRACKED = frozenset(
+        {"_given", "_inbound_nodes", "_weights_to_load", "_bound_functions", "_named_weights"}
+        | {"_trainable_weights", "_non_trainable_weights"}
+    )
 
     def __init__(
         self,
@@ -179,6 +187,7 @@ class Layer(base.Layer, Configurable):
         self._inbound_nodes: list[Node] = []
         self._weight_losses: list[Callable[[], Any]] = []
         self._losses, self._updates = [], []
+        self._named_weights: dict[str, Variable] = {}
         self._added_metrics: dict[str, Any] = {}
         for key in ("_trainable_weights", "_non_trainable_weights"):
             vars(self).setdefault(key, [])
@@ -203,19 +212,22 @@ class Layer(base.Layer, Configurable):
 
     # What it holds.
 
-    def _contents(self) -> list[Any]:
-        values = (value for key, value in vars(self).items() if key not in _UNTRACKED)
+    def _held_items(self) -> list[Any]:
+        values = (value for key, value in vars(self).items() if key not in self._UNTRACKED)
         return distinct(item for value in values for item in _held(value) if item is not self)
 
     def _children(self) -> list[Any]:
         """The layers, metrics and modules that it holds directly."""
         children = []
-        for item in self._contents():
+        for item in self._held_items():
             if isinstance(item, Variable):
                 self._own(item)
             else:
                 children.append(item)
         return children
+
+    def _trackable_children(self) -> dict[str, Any]:
+        return self._named_weights | super()._trackable_children()
 
     def _flatten_layers(self) -> list[Layer]:
         """Itself and all the layers and metrics within, depth first."""
@@ -291,9 +303,10 @@ class Layer(base.Layer, Configurable):
                 aggregation=aggregation,
             )
         if not self.trainable and not state.eager_outside_functions():
-            collected = weight.graph.get_collection_ref("trainable_variables")
-            collected[:] = [other for other in collected if other is not weight]
+            state.uncollect(weight, GraphKeys.TRAINABLE_VARIABLES)
         self._own(state.tracked(weight))
+        self._named_weights.setdefault(name or "Variable", weight)
+        resume_restores()
         if callable(penalty):
             self._weight_losses.append(lambda: penalty(weight))
         return weight
@@ -414,7 +427,7 @@ class Layer(base.Layer, Configurable):
                 return self._invoke(args, kwargs)
         with symbolic.graph.as_default():
             # Every output needs a history of its own.
-            outputs = nest.map_structure(_renewed, self._invoke(args, kwargs))
+            outputs = nest.map_structure(lambda x: _renewed(x, given), self._invoke(args, kwargs))
         if state.eager_outside_functions():
             self._forget_losses()
         Node(self, nest.map_structure(lambda x: x, args), kwargs, outputs)
@@ -429,7 +442,7 @@ class Layer(base.Layer, Configurable):
         args, kwargs, signature = [inputs, *given[1:]], dict(keywords), signature_of(self.call)
 
         training = signature.find("training", args, kwargs)
-        for fallback in (_current.training, state.state.learning_phase, signature.default_training):
+        for fallback in (current_training(), signature.default_training):
             training = fallback if training is None else training
         if not signature.takes("training"):
             kwargs.pop("training", None)
@@ -544,8 +557,9 @@ def _graph_for(values: list[Any]) -> contextlib.AbstractContextManager[Any]:
     return graph_of(values).as_default()
 
 
-def _renewed(x: Any) -> Any:
-    if not hasattr(x, "_keras_history") and not isinstance(x, Variable):
+def _renewed(x: Any, inputs: list[Any]) -> Any:
+    passed_on = isinstance(x, Tensor) and any(x is given for given in inputs)
+    if not passed_on and not hasattr(x, "_keras_history") and not isinstance(x, Variable):
         return x
     fresh = op("Identity", x)
     vars(fresh).update({key: vars(x)[key] for key in ("_keras_mask",) if key in vars(x)})

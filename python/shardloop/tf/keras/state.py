@@ -2,18 +2,21 @@
 
 import collections
 import contextlib
+import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.settings import settings
 from shardloop.tf.client.session import Session
 from shardloop.tf.framework import Graph, Variable, get_default_graph, init_scope
 from shardloop.tf.framework.defaults import get_default_session
-from shardloop.tf.framework.eager import executing_eagerly
+from shardloop.tf.framework.eager import executing_eagerly_outside_functions
+from shardloop.tf.framework.graph import reset_default_graph
 
 
 class _State:
@@ -30,9 +33,24 @@ state = _State()
 _settings = {"floatx": "float32", "image_data_format": "channels_last"}
 
 
-def eager_outside_functions() -> bool:
-    with init_scope():
-        return executing_eagerly()
+eager_outside_functions = executing_eagerly_outside_functions
+
+
+def replicas() -> int:
+    """Of the computation that is being built."""
+    graph = get_default_graph()
+    return 1 if graph.is_eager else _core.region_replicas(graph) or 1
+
+
+def in_order(build: Callable[[], Any]) -> Any:
+    """Has the effects of `build` happen as written. In graph mode, gives the op that runs them."""
+    if eager_outside_functions():
+        build()
+        return None
+    graph = get_default_graph()
+    with _core.in_program_order(graph):
+        build()
+        return _core.last_effect(graph)
 
 
 def v2_behavior() -> bool:
@@ -84,8 +102,6 @@ def reset_uids() -> None:
 
 @export("keras.backend.clear_session")
 def clear_session() -> None:
-    from shardloop.tf.framework.graph import reset_default_graph
-
     if not eager_outside_functions():
         reset_default_graph()
     vars(state).update(vars(_State()))
@@ -121,6 +137,11 @@ def tracked(variable: Variable) -> Variable:
     return variable
 
 
+def uncollect(variable: Variable, key: str) -> None:
+    collected = variable.graph.get_collection_ref(key)
+    collected[:] = [other for other in collected if other is not variable]
+
+
 @export(v1=["keras.backend.get_session"])
 def get_session(op_input_list: Iterable[Any] = ()) -> Any:
     graph = next((x.graph for x in op_input_list), get_default_graph())
@@ -137,6 +158,16 @@ def get_session(op_input_list: Iterable[Any] = ()) -> Any:
         session.run([v.initializer for v, done in zip(fresh, ready, strict=True) if not done])
         _seen[session] = len(made)
     return session
+
+
+def default_session() -> contextlib.AbstractContextManager[Any]:
+    """In graph mode, makes Keras's session the default one."""
+    return contextlib.nullcontext() if eager_outside_functions() else get_session().as_default()
+
+
+def write_out(text: str) -> None:
+    sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 @export("keras.backend.batch_get_value")

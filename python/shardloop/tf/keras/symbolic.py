@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from shardloop.tf.framework import Graph, Tensor, get_default_graph, nest
+from shardloop.tf.framework.eager import FuncGraph
 from shardloop.tf.keras.state import eager_outside_functions, state
 
 
@@ -56,8 +57,6 @@ def symbolic_graph() -> Graph:
     if not eager_outside_functions():
         graph = get_default_graph()
     elif state.symbolic_graph is None:
-        from shardloop.tf.framework.eager import FuncGraph
-
         graph = state.symbolic_graph = FuncGraph("keras_graph")
     else:
         graph = state.symbolic_graph

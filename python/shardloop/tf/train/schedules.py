@@ -8,7 +8,7 @@ from shardloop.tf.framework import Tensor, convert_to_tensor, dtypes, nest
 from shardloop.tf.framework.graph import graph_of
 
 
-def _schedule(kind: str, operands: list[Any], flag: bool, name: str | None) -> Tensor:
+def schedule(kind: str, operands: list[Any], flag: bool, name: str | None) -> Tensor:
     if operands[1] is None:
         raise ValueError("global_step is required for a learning rate's decay")
     graph = graph_of(operands)
@@ -28,7 +28,7 @@ def _define_decay(kind: str) -> None:
         staircase: bool = False,
         name: str | None = None,
     ) -> Tensor:
-        return _schedule(
+        return schedule(
             kind, [learning_rate, global_step, decay_steps, decay_rate], staircase, name
         )
 
@@ -51,7 +51,7 @@ def polynomial_decay(
     name: str | None = None,
 ) -> Tensor:
     operands = [learning_rate, global_step, decay_steps, end_learning_rate, power]
-    return _schedule("polynomial", operands, cycle, name)
+    return schedule("polynomial", operands, cycle, name)
 
 
 @export(v1=["train.cosine_decay"])
@@ -62,7 +62,7 @@ def cosine_decay(
     alpha: Any = 0.0,
     name: str | None = None,
 ) -> Tensor:
-    return _schedule("cosine", [learning_rate, global_step, decay_steps, alpha], False, name)
+    return schedule("cosine", [learning_rate, global_step, decay_steps, alpha], False, name)
 
 
 @export(v1=["train.cosine_decay_restarts"])
@@ -76,7 +76,7 @@ def cosine_decay_restarts(
     name: str | None = None,
 ) -> Tensor:
     operands = [learning_rate, global_step, first_decay_steps, t_mul, m_mul, alpha]
-    return _schedule("restarts", operands, False, name)
+    return schedule("restarts", operands, False, name)
 
 
 @export(v1=["train.piecewise_constant", "train.piecewise_constant_decay"])
