@@ -149,14 +149,17 @@ def _align(shallow: Any, deep: Any, check_types: bool, expand: bool, exact: bool
     if ours is None and (theirs is None or not exact):
         yield deep
         return
-    fault = f"The two structures don't have the same nested structure: {shallow!r} and {deep!r}"
+
+    def fault() -> str:
+        return f"The two structures don't have the same nested structure: {shallow!r} and {deep!r}"
+
     if ours is None or theirs is None:
-        raise (ValueError if exact else TypeError)(fault)
+        raise (ValueError if exact else TypeError)(fault())
     if check_types and not _same_kind(shallow, deep):
-        raise TypeError(f"{fault} differ in type")
+        raise TypeError(f"{fault()} differ in type")
     mappings = isinstance(shallow, Mapping) and isinstance(deep, Mapping)
     if len(ours) != len(theirs) or (mappings and shallow.keys() != deep.keys()):
-        raise ValueError(f"{fault} differ in their {'keys' if mappings else 'length'}")
+        raise ValueError(f"{fault()} differ in their {'keys' if mappings else 'length'}")
     for (_, a), (_, b) in zip(ours, theirs, strict=True):
         yield from _align(a, b, check_types, expand, exact)
 

@@ -178,8 +178,6 @@ def _numbered_weights(model: Model) -> dict[str, Any]:
 
 
 def save_weights(model: Model, filepath: Any, overwrite: bool, save_format: Any) -> None:
-    from shardloop.tf.train.object_checkpoints import save_object
-
     path = os.fspath(filepath)
     if not model.built:
         raise ValueError(f"model {model.name} has no weights to save until it is built")
@@ -196,13 +194,13 @@ def save_weights(model: Model, filepath: Any, overwrite: bool, save_format: Any)
     elif not overwrite and _gfile("exists")(f"{path}.index"):
         raise FileExistsError(f"{path} exists, and overwrite is false")
     else:
+        from shardloop.tf.train.object_checkpoints import save_object
+
         with state.default_session():
             save_object(model, path)
 
 
 def load_weights(model: Model, filepath: Any, skip_mismatch: bool, by_name: bool) -> Any:
-    from shardloop.tf.train.object_checkpoints import restore_object
-
     path = os.fspath(filepath)
     if skip_mismatch and not by_name:
         raise ValueError("skip_mismatch needs by_name")
@@ -213,6 +211,8 @@ def load_weights(model: Model, filepath: Any, skip_mismatch: bool, by_name: bool
             raise ValueError(
                 "by_name is for HDF5 files: a checkpoint follows the model's structure"
             )
+        from shardloop.tf.train.object_checkpoints import restore_object
+
         with state.default_session():
             status = restore_object(model, path)
             if not state.eager_outside_functions():
