@@ -2,17 +2,17 @@
 
 #include "ops/callbacks.h"
 
-#include "bindings.h"
+#include "other_threads.h"
 
 namespace shardloop::python {
 namespace {
 
 std::vector<Tensor> run_callback(const std::string& token, const std::vector<DType>& result_types,
                                  const std::vector<Tensor>& inputs) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   const nb::object call = nb::module_::import_("shardloop.tf.ops.callbacks").attr("run");
   std::vector<Tensor> results;
-  for (const nb::handle result : call(token, result_types, inputs)) {
+  for (const nb::handle result : call_python(call, nb::make_tuple(token, result_types, inputs))) {
     results.push_back(from_python<Tensor>(result));
   }
   return results;

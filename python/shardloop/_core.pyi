@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from shardloop.tf.framework import (
     DType,
@@ -130,6 +130,72 @@ class VariableHandle: ...
 class Scope:
     def __enter__(self) -> None: ...
     def __exit__(self, *error: object) -> None: ...
+
+# datasets.cpp
+
+_Parts = Sequence[tuple[DType, TensorShape, bool]]
+_Stage = Callable[..., Dataset]
+
+class Dataset:
+    tensors: ClassVar[_Stage]
+    slices: ClassVar[_Stage]
+    range: ClassVar[_Stage]
+    counter: ClassVar[_Stage]
+    random: ClassVar[_Stage]
+    generated: ClassVar[_Stage]
+    matching_files: ClassVar[_Stage]
+    records: ClassVar[_Stage]
+    lines: ClassVar[_Stage]
+    fixed_length_records: ClassVar[_Stage]
+    zip: ClassVar[_Stage]
+    choose: ClassVar[_Stage]
+    sample: ClassVar[_Stage]
+    selected: ClassVar[_Stage]
+    unpacked: ClassVar[_Stage]
+    within: _Stage
+    map: _Stage
+    filter: _Stage
+    take_while: _Stage
+    scan: _Stage
+    interleave: _Stage
+    group_by_window: _Stage
+    repeat: _Stage
+    take: _Stage
+    skip: _Stage
+    prefetch: _Stage
+    with_cardinality: _Stage
+    concatenate: _Stage
+    unique: _Stage
+    unbatch: _Stage
+    ignore_errors: _Stage
+    rebound: _Stage
+    cache: _Stage
+    shard: _Stage
+    shuffle: _Stage
+    batch: _Stage
+    padded_batch: _Stage
+    sparse_batch: _Stage
+    packed_windows: _Stage
+    def with_specs(self, specs: _Parts, /) -> Dataset: ...
+    def cardinality(self) -> int: ...
+    def captures(self) -> list[Tensor]: ...
+    def shapes(self) -> list[TensorShape]: ...
+
+class DatasetReader:
+    def __init__(self, dataset: Dataset, /) -> None: ...
+    def read(self, as_numpy: bool, last: bool, /) -> list[Any] | None: ...
+    def handle(self) -> str: ...
+
+def new_iterator(graph: Graph, /) -> Tensor: ...
+def one_shot_iterator(graph: Graph, dataset: Dataset, /) -> Tensor: ...
+def iterator_initializer(
+    graph: Graph, handle: Tensor, dataset: Dataset, name: _Name, /
+) -> Operation: ...
+def iterator_next(
+    graph: Graph, handle: Tensor, specs: _Parts, optional: bool, name: _Name, /
+) -> list[Tensor]: ...
+def dataset_element(graph: Graph, dataset: Dataset, single: bool, /) -> list[Tensor]: ...
+def stop_dataset_threads() -> None: ...
 
 # eager.cpp
 

@@ -19,6 +19,11 @@ Patience::Patience(Monitor& monitor, const RunOptions& options)
   if (options.timeout.count() > 0) deadline_ = Clock::now() + std::min(options.timeout, kCentury);
 }
 
+bool Patience::is_over() const {
+  return monitor_->closed_.load() || options_->stop.stop_requested() ||
+         (options_->timeout.count() > 0 && Clock::now() >= deadline_);
+}
+
 void Patience::check() const {
   if (monitor_->closed_.load()) fail(ErrorCode::kCancelled, "the session is closed");
   if (options_->stop.stop_requested()) fail(ErrorCode::kCancelled, "the run was stopped");

@@ -32,7 +32,12 @@ class Monitor {
 class Patience {
  public:
   Patience(Monitor& monitor, const RunOptions& options);
+  /// The same time-out and stop, for a run in another session.
+  Patience(Monitor& monitor, const Patience& other)
+      : monitor_(&monitor), options_(other.options_), deadline_(other.deadline_) {}
 
+  /// Whether `check` would throw.
+  bool is_over() const;
   /// Throws CancelledError or DeadlineExceededError if the run should end.
   void check() const;
   /// Waits until `ready`, or throws as `check` does.

@@ -67,8 +67,9 @@ bool Workspace::is_current(const Compiled& compiled) {
 }
 
 std::vector<Tensor> Workspace::execute(const Compiled& compiled, std::vector<std::byte*> parameters,
-                                       const Patience& patience, std::int64_t step) {
-  std::vector<std::int64_t> steps(compiled.cells.size() - compiled.uses.size(), step);
+                                       const Patience& patience, Solo* solo) {
+  std::vector<std::int64_t> steps(compiled.cells.size() - compiled.uses.size(),
+                                  solo != nullptr ? solo->step : 0);
   std::int64_t* next_step = steps.data();
   for (Cell* cell : compiled.cells) {
     parameters.push_back(cell != nullptr ? cell->value.bytes()
@@ -77,7 +78,9 @@ std::vector<Tensor> Workspace::execute(const Compiled& compiled, std::vector<std
   VariableStore::Claim claim(compiled.uses);
   claim.acquire(patience);
   SessionHost host(*this, claim, patience, compiled.queue_use);
-  std::vector<Tensor> values = engine_.run(*compiled.executable, parameters, host);
+  std::vector<Tensor> values =
+      solo != nullptr ? compiled.executable->run(parameters, solo->frame, nullptr, host)
+                      : engine_.run(*compiled.executable, parameters, host);
   for (Cell* cell : compiled.written) cell->initialized.store(true, std::memory_order_release);
   return values;
 }

@@ -24,6 +24,13 @@ struct Compiled {
   std::uint8_t queue_use = 0;
 };
 
+/// What a caller keeps to run a region on its own thread alone, leaving the pool to others.
+struct Solo {
+  cpu::Frame frame;
+  /// Where the random ops start, so that what they draw does not depend on the order of the calls.
+  std::int64_t step = 0;
+};
+
 /// What a session's programs run in: its variables, queues and resources. Threads that work for a
 /// session share the ownership of it, and find it closed once the session is gone. Thread-safe.
 class Workspace : public std::enable_shared_from_this<Workspace> {
@@ -37,6 +44,7 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   CoreQueues& queues() { return queues_; }
   /// For a graph of eager execution, the process's.
   graph::Resources& resources();
+  LruCache<Compiled>& region_programs() { return region_programs_; }
 
   /// These two fill in what `request` says of the session.
   compiler::Lowered lower(compiler::Request request);
@@ -44,10 +52,9 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   /// False once a variable that it took to be uninitialised has a value.
   bool is_current(const Compiled& compiled);
 
-  /// `parameters` holds the address of each feed. The random ops of a region that is run by itself
-  /// start from `step`, so that what they draw does not depend on the order of the calls.
+  /// `parameters` holds the address of each feed. A region that is run by itself needs `solo`.
   std::vector<Tensor> execute(const Compiled& compiled, std::vector<std::byte*> parameters,
-                              const Patience& patience, std::int64_t step = 0);
+                              const Patience& patience, Solo* solo = nullptr);
 
   void close();
 
@@ -55,6 +62,8 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   Graph graph_;
   std::int64_t entropy_;
   Engine engine_;
+  /// Many, because elements of varying length need one for each length.
+  LruCache<Compiled> region_programs_{1024};
   Monitor monitor_;
   VariableStore store_;
   CoreQueues queues_;

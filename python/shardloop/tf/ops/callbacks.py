@@ -50,6 +50,11 @@ def _as_array(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
     raise TypeError(f"it returned {array.dtype} where {dtype.name} was declared")
 
 
+def as_op_error(error: Exception, origin: str) -> errors.OpError:
+    kind = next(ours for theirs, ours in _ERRORS.items() if isinstance(error, theirs))
+    return kind(None, None, f"{origin}: {type(error).__name__}: {error}")
+
+
 def run(token: str, result_types: list[DType], inputs: list[Any]) -> list[Any]:
     """Called by the engine. As in TensorFlow, an exception becomes one of `tf.errors`."""
     callback = _callbacks[token]
@@ -63,8 +68,7 @@ def run(token: str, result_types: list[DType], inputs: list[Any]) -> list[Any]:
     except errors.OpError:
         raise
     except Exception as error:
-        kind = next(ours for theirs, ours in _ERRORS.items() if isinstance(error, theirs))
-        raise kind(None, None, f"{callback.op_name}: {type(error).__name__}: {error}") from error
+        raise as_op_error(error, callback.op_name) from error
 
 
 @export("numpy_function", v1=["py_func"])

@@ -1,0 +1,1 @@
+shardloop_room(data USES shardloop_runtime shardloop_io)

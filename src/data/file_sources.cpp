@@ -1,0 +1,161 @@
+// Datasets that read files.
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "data/items.h"
+#include "io/byte_stream.h"
+#include "io/line_reader.h"
+#include "io/paths.h"
+#include "shardloop/file_system.h"
+
+namespace shardloop {
+namespace data {
+namespace {
+
+// Holds back as many bytes as the footer has, so it needs no size, and reads compressed files too.
+class FixedLengthReader {
+ public:
+  struct Sizes {
+    std::int64_t record = 0;
+    std::int64_t header = 0;
+    std::int64_t footer = 0;
+  };
+
+  FixedLengthReader(std::string path, Compression compression, Sizes sizes)
+      : path_(std::move(path)), stream_(io::open_stream(path_, compression)), sizes_(sizes) {}
+
+  std::optional<std::string_view> next() {
+    try {
+      return take();
+    } catch (const Error& error) {
+      io::throw_at_path(error, path_);
+    }
+  }
+
+ private:
+  std::optional<std::string_view> take() {
+    if (count_ > 0) {
+      held_.erase(0, sizes_.record);
+    } else if (std::cmp_less(stream_->skip(sizes_.header), sizes_.header)) {
+      fail(ErrorCode::kDataLoss, "it ends within its header of {} bytes", sizes_.header);
+    }
+    const auto wanted = static_cast<std::size_t>(sizes_.record + sizes_.footer);
+    while (held_.size() < wanted) {
+      const std::string_view more = stream_->peek(1).substr(0, wanted - held_.size());
+      if (more.empty()) break;
+      held_ += more;
+      stream_->consume(more.size());
+    }
+    if (held_.size() == wanted) {
+      ++count_;
+      return std::string_view(held_).substr(0, sizes_.record);
+    }
+    if (stream_->cut_short()) fail(ErrorCode::kDataLoss, "the compressed data is cut short");
+    if (std::ssize(held_) == sizes_.footer) return std::nullopt;
+    invalid("after {} records of {} bytes, {} bytes are left, but the footer has {}", count_,
+            sizes_.record, held_.size(), sizes_.footer);
+  }
+
+  std::string path_;
+  std::unique_ptr<io::ByteStream> stream_;
+  Sizes sizes_;
+  std::string held_;
+  std::int64_t count_ = 0;
+};
+
+// `open(path, compression, scope)` gives a reader.
+template <class Open>
+Dataset file_dataset(StageBuilder& builder, const Operand& paths,
+                     const std::optional<Operand>& compression, Open open) {
+  const Argument names = builder.strings(paths, "paths");
+  const Argument kind = builder.strings(compression.value_or(text_scalar("")), "compression");
+  if (kind.constant.has_value()) compression_named(kind.constant.item<std::string>());
+  builder.stage.specs = {{DType::kString, {}}};
+  return builder.finish([=](const Scope& scope) {
+    const Compression how = compression_named(kind.get(scope).item<std::string>());
+    using Reader = decltype(open(std::string(), how, scope));
+    return stream_of(
+        [=, all = names.get(scope), index = std::int64_t{0}, reader = std::optional<Reader>()](
+            Item& item, const Patience& patience) mutable {
+          for (;; reader.reset()) {
+            patience.check();
+            try {
+              if (!reader) {
+                if (index == all.size()) return false;
+                reader.emplace(open(std::as_const(all).data<std::string>()[index++], how, scope));
+              }
+              if (const std::optional<std::string_view> text = reader->next()) {
+                item.clear();
+                item.push_back(text_scalar(*text));
+                return true;
+              }
+            } catch (const Error&) {
+              reader.reset();
+              throw;
+            }
+          }
+        });
+  });
+}
+
+}  // namespace
+}  // namespace data
+
+using data::Scope;
+
+Dataset Dataset::matching_files(const Operand& patterns) {
+  data::StageBuilder builder;
+  const data::Argument given = builder.strings(patterns, "patterns");
+  builder.stage.specs = {{DType::kString, {}}};
+  return builder.finish([given](const Scope& scope) {
+    std::multiset<std::string> paths;
+    for (const std::string& pattern : given.get(scope).data<std::string>()) {
+      for (std::string& path : glob(pattern)) paths.insert(std::move(path));
+    }
+    if (paths.empty()) invalid("No files matched pattern: {}", to_string(given.get(scope)));
+    return data::stream_of(
+        [paths = std::move(paths)](data::Item& item, const data::Patience& patience) mutable {
+          patience.check();
+          if (paths.empty()) return false;
+          item = {data::text_scalar(paths.extract(paths.begin()).value())};
+          return true;
+        });
+  });
+}
+
+Dataset Dataset::records(const Operand& paths, const std::optional<Operand>& compression) {
+  data::StageBuilder builder;
+  return data::file_dataset(builder, paths, compression,
+                            [](const std::string& path, Compression how, const Scope&) {
+                              return RecordReader(path, how);
+                            });
+}
+
+Dataset Dataset::lines(const Operand& paths, const std::optional<Operand>& compression) {
+  data::StageBuilder builder;
+  return data::file_dataset(builder, paths, compression,
+                            [](const std::string& path, Compression how, const Scope&) {
+                              return io::LineReader(path, how);
+                            });
+}
+
+Dataset Dataset::fixed_length_records(const Operand& paths, const RecordLayout& layout,
+                                      const std::optional<Operand>& compression) {
+  data::StageBuilder builder;
+  const data::Count record = builder.count(layout.record_bytes, "record_bytes", 1);
+  const data::Count header = builder.count(layout.header_bytes, "header_bytes", 0);
+  const data::Count footer = builder.count(layout.footer_bytes, "footer_bytes", 0);
+  const auto open = [=](const std::string& path, Compression how, const Scope& scope) {
+    if (std::cmp_greater(std::max(record.get(scope), footer.get(scope)), kMaxRecordBytes)) {
+      invalid("a record or footer has at most {} bytes", kMaxRecordBytes);
+    }
+    return data::FixedLengthReader(path, how,
+                                   {record.get(scope), header.get(scope), footer.get(scope)});
+  };
+  return data::file_dataset(builder, paths, compression, open);
+}
+
+}  // namespace shardloop
