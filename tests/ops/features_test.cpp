@@ -20,7 +20,7 @@ Value words_in(const Graph& graph, const Texts& words) {
   return constant(graph, Tensor::of(words));
 }
 
-Numbers numbers_of(const Value& value) {
+Numbers run_for_numbers(const Value& value) {
   Session session(value.graph());
   session.run(tables_initializer(value.graph()));
   return numbers(session.eval(value));
@@ -34,13 +34,14 @@ TEST(Features, ExamplesGiveEachForm) {
   const ParsedFeatures parsed = parse_example(
       records, {{"ids", VarLenFeature{}}, {"w", FixedLenFeature{{}, DType::kFloat32, 2}}});
   EXPECT_EQ(parsed.dense.at("w").name(), "ParseExample/ParseExampleV2:3");
-  EXPECT_EQ(numbers_of(parsed.dense.at("w")), (Numbers{0.5, 2}));
-  EXPECT_EQ(numbers_of(sparse_to_dense(parsed.sparse.at("ids"))), (Numbers{1, 300, -1, 4, 0, 0}));
+  EXPECT_EQ(run_for_numbers(parsed.dense.at("w")), (Numbers{0.5, 2}));
+  EXPECT_EQ(run_for_numbers(sparse_to_dense(parsed.sparse.at("ids"))),
+            (Numbers{1, 300, -1, 4, 0, 0}));
   const FixedLenSequenceFeature padded{.allow_missing = true, .padding = 9};
-  EXPECT_EQ(numbers_of(parse_example(records, {{"ids", padded}}).dense.at("ids")),
+  EXPECT_EQ(run_for_numbers(parse_example(records, {{"ids", padded}}).dense.at("ids")),
             (Numbers{1, 300, -1, 4, 9, 9}));
   const Value three = parse_example(records, {{"ids", FixedLenFeature{{3}}}}).dense.at("ids");
-  EXPECT_TRUE(refuses({"feature 'ids' of example 1", "1 values"}, [&] { numbers_of(three); }));
+  EXPECT_TRUE(refuses({"feature 'ids' of example 1", "1 values"}, [&] { run_for_numbers(three); }));
 }
 
 TEST(Features, AnExampleIsASequenceWithoutLists) {
@@ -48,8 +49,8 @@ TEST(Features, AnExampleIsASequenceWithoutLists) {
   const ParsedSequences parsed = parse_sequence_example(
       words_in(graph, {serialize_example({{"n", Dims{7}}})}), {{"n", FixedLenFeature{}}},
       {{"steps", FixedLenSequenceFeature{.allow_missing = true}}});
-  EXPECT_EQ(numbers_of(parsed.context.dense.at("n")), Numbers{7});
-  EXPECT_EQ(numbers_of(parsed.lengths.at("steps")), Numbers{0});
+  EXPECT_EQ(run_for_numbers(parsed.context.dense.at("n")), Numbers{7});
+  EXPECT_EQ(run_for_numbers(parsed.lengths.at("steps")), Numbers{0});
 }
 
 TEST(Features, TextBecomesNumbers) {
@@ -59,13 +60,13 @@ TEST(Features, TextBecomesNumbers) {
                                   "1;x;\"2.5\"\r\n",
                                   "NA;y;3"}),
                  {7, 0.0}, {.delimiter = ';', .missing = "NA", .columns = {0, 2}});
-  EXPECT_EQ(numbers_of(columns[0]), (Numbers{1, 7}));
-  EXPECT_EQ(numbers_of(columns[1]), (Numbers{2.5, 3}));
-  EXPECT_EQ(numbers_of(decode_raw(words_in(graph, {"ab"}), DType::kUInt8)), (Numbers{97, 98}));
+  EXPECT_EQ(run_for_numbers(columns[0]), (Numbers{1, 7}));
+  EXPECT_EQ(run_for_numbers(columns[1]), (Numbers{2.5, 3}));
+  EXPECT_EQ(run_for_numbers(decode_raw(words_in(graph, {"ab"}), DType::kUInt8)), (Numbers{97, 98}));
   const Value digits = regex_replace(words_in(graph, {"1a2", "b3"}), "[a-z]", " ");
-  EXPECT_EQ(numbers_of(string_to_number(string_split(digits).values)), (Numbers{1, 2, 3}));
+  EXPECT_EQ(run_for_numbers(string_to_number(string_split(digits).values)), (Numbers{1, 2, 3}));
   EXPECT_TRUE(refuses({"field 1 of record 0", "\"x\""},
-                      [&] { numbers_of(decode_csv(words_in(graph, {"1,x"}), {0, 0})[0]); }));
+                      [&] { run_for_numbers(decode_csv(words_in(graph, {"1,x"}), {0, 0})[0]); }));
 }
 
 TEST(Features, SparseTensorsAgreeWithDenseOnes) {
@@ -73,13 +74,13 @@ TEST(Features, SparseTensorsAgreeWithDenseOnes) {
   const Value dense = relu(constant(graph, noise({5, 4}, 1)));
   const Value other = constant(graph, noise({5, 3}, 2));
   const SparseValue sparse = dense_to_sparse(dense);
-  EXPECT_EQ(numbers_of(sparse_to_dense(sparse_transpose(sparse, {1, 0}))),
-            numbers_of(transpose(dense, {1, 0})));
-  EXPECT_EQ(numbers_of(sparse_to_dense(sparse_retain(sparse, sparse.values > 0.5))),
-            numbers_of(select(dense > 0.5, dense, 0)));
+  EXPECT_EQ(run_for_numbers(sparse_to_dense(sparse_transpose(sparse, {1, 0}))),
+            run_for_numbers(transpose(dense, {1, 0})));
+  EXPECT_EQ(run_for_numbers(sparse_to_dense(sparse_retain(sparse, sparse.values > 0.5))),
+            run_for_numbers(select(dense > 0.5, dense, 0)));
   // The sums of five terms may be rounded differently.
-  EXPECT_TRUE(near(numbers_of(sparse_dense_matmul(sparse, other, {.transpose_a = true})),
-                   numbers_of(matmul(dense, other, {.transpose_a = true})), 1e-15));
+  EXPECT_TRUE(near(run_for_numbers(sparse_dense_matmul(sparse, other, {.transpose_a = true})),
+                   run_for_numbers(matmul(dense, other, {.transpose_a = true})), 1e-15));
 }
 
 TEST(Features, EmbeddingsAreCombinedAndKeepASparseGradient) {
@@ -88,10 +89,10 @@ TEST(Features, EmbeddingsAreCombinedAndKeepASparseGradient) {
   const SparseValue ids =
       dense_to_sparse(constant(graph, ints({1, 3, 0, 2, 0, 0}).reshaped({3, 2})));
   const Value means = embedding_lookup_sparse(table, ids);
-  EXPECT_EQ(numbers_of(means), (Numbers{25, 20, 0}));
+  EXPECT_EQ(run_for_numbers(means), (Numbers{25, 20, 0}));
   const Gradient gradient = gradients({means}, {table})[0];
   EXPECT_TRUE(gradient.is_sparse());
-  EXPECT_EQ(numbers_of(gradient.dense()), (Numbers{0, 0.5, 1, 0.5}));
+  EXPECT_EQ(run_for_numbers(gradient.dense()), (Numbers{0, 0.5, 1, 0.5}));
 }
 
 TEST(Features, TablesAreFilledByTheirInitializerOrTheScaffold) {
@@ -104,8 +105,8 @@ TEST(Features, TablesAreFilledByTheirInitializerOrTheScaffold) {
       LookupTable::of(graph, Tensor::of(Dims{0, 1}), floats({5, 6}), -1).lookup(ids);
   EXPECT_TRUE(fails(ErrorCode::kFailedPrecondition, {"not initialized"},
                     [&] { Session(graph).eval(ids); }));
-  EXPECT_EQ(numbers_of(ids), (Numbers{1, 2, 0}));
-  EXPECT_EQ(numbers_of(words.size()), Numbers{3});
+  EXPECT_EQ(run_for_numbers(ids), (Numbers{1, 2, 0}));
+  EXPECT_EQ(run_for_numbers(words.size()), Numbers{3});
   Scaffold scaffold;
   scaffold.complete(graph);
   Session session(graph);

@@ -209,3 +209,26 @@ def test_eager_parsing_and_sparse_gradients(eager):
         means = tf2.nn.safe_embedding_lookup_sparse(table, ids)
     assert means.numpy().tolist() == [[3], [0]]
     assert tf.convert_to_tensor(tape.gradient(means, table)).numpy().tolist() == [[0], [0.5], [0.5]]
+
+
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_a_dataset_parses_and_looks_up(request, eagerly):
+    if eagerly:
+        request.getfixturevalue("eager")
+    table = tf.contrib.lookup.index_table_from_tensor(["a", "b"])
+
+    def ids(record):
+        parsed = tf.parse_single_example(record, {"w": tf.VarLenFeature(tf.string)})
+        return table.lookup(parsed["w"])
+
+    lists = [field(1, b"b") + field(1, b"?"), field(1, b"a")]
+    records = [field(1, field(1, field(1, b"w") + field(2, field(1, x)))) for x in lists]
+    dataset = tf.data.Dataset.from_tensor_slices(records).map(ids).batch(2)
+    dataset = dataset.map(lambda x: tf.sparse.to_dense(x, 9))
+    if eagerly:
+        found = next(iter(dataset)).numpy()
+    else:
+        iterator, session = tf.data.make_initializable_iterator(dataset), tf.Session()
+        session.run([tf.tables_initializer(), iterator.initializer])
+        found = session.run(iterator.get_next())
+    assert found.tolist() == [[1, -1], [0, 9]]
