@@ -18,6 +18,7 @@ find_package(hwy 1.0 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(Protobuf 3.21 REQUIRED)
 find_library(SHARDLOOP_ISAL isal REQUIRED)
+find_package(Snappy REQUIRED)
 
 add_library(shardloop INTERFACE)
 add_library(shardloop::shardloop ALIAS shardloop)

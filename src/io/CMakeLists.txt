@@ -1,1 +1,1 @@
-shardloop_room(io USES shardloop_core shardloop_proto ZLIB::ZLIB ${SHARDLOOP_ISAL})
+shardloop_room(io USES shardloop_core shardloop_proto ZLIB::ZLIB Snappy::snappy ${SHARDLOOP_ISAL})

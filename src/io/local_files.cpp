@@ -20,6 +20,7 @@ namespace {
 // read(2) and write(2) do not take a full 64-bit length.
 constexpr std::size_t kMaxSystemTransfer = std::size_t{1} << 30U;
 constexpr std::size_t kWriteBufferBytes = std::size_t{64} << 10U;
+constexpr std::size_t kWriteBackBytes = std::size_t{16} << 20U;
 
 ErrorCode code_of_errno(int number) {
   switch (number) {
@@ -191,15 +192,21 @@ class LocalWritableFile final : public WritableFile {
           ::write(descriptor_.number(), bytes.data(), std::min(bytes.size(), kMaxSystemTransfer));
       if (count >= 0) {
         bytes.remove_prefix(count);
+        unstarted_ += count;
       } else if (errno != EINTR) {
         failure_ = errno;
       }
     }
+    if (unstarted_ < kWriteBackBytes) return;
+    // Sets the disk to work now, so that little is left for `sync`, which reports any failure.
+    sync_file_range(descriptor_.number(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    unstarted_ = 0;
   }
 
   std::string path_;
   Descriptor descriptor_;
   std::string buffer_;
+  std::size_t unstarted_ = 0;
   int failure_ = 0;
 };
 
