@@ -70,8 +70,6 @@ class StopAtStepHook final : public Hook {
   void after_run(RunContext& context, const std::vector<Tensor>& results) override;
 
  private:
-  std::int64_t current_step(Session& session) const;
-
   StopAtStepOptions options_;
   Variable counter_;
 };

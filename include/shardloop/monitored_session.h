@@ -11,11 +11,15 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "shardloop/hooks.h"
+#include "shardloop/saver.h"
 #include "shardloop/session.h"
+#include "shardloop/training_hooks.h"
 
 namespace shardloop {
 
@@ -33,14 +37,28 @@ struct Scaffold {
   Operation local_init_op;
   Feeds local_init_feeds;
   Value ready;
+  /// Restoring a checkpoint takes the place of `init_op` and `init_function`.
+  std::shared_ptr<Saver> saver;
+  /// What is written for TensorBoard. By default, all of the collection "summaries".
+  Value summary_op;
 
-  /// Fills the empty ops and checks with those for the global, then the local variables.
+  /// Fills the empty ops and checks with those for the global, then the local variables, and gives
+  /// it a saver for the global ones.
   void complete(const Graph& graph);
 };
 
-/// Takes all the scaffold's steps, as the chief does. Throws FailedPreconditionError, with what is
-/// missing, if a check fails.
-void prepare_as_chief(Session& session, const Scaffold& scaffold);
+/// Where the chief looks for a checkpoint. At most one of the two may be given.
+struct RestoreOptions {
+  /// Its latest, if it has one. The saver then carries on with the folder's other checkpoints.
+  std::string folder;
+  std::string prefix;
+  std::stop_token stop;
+};
+
+/// Takes all the scaffold's steps, as the chief does, and gives the prefix that it restored, if
+/// any. Throws FailedPreconditionError, with what is missing, if a check fails.
+std::optional<std::string> prepare_as_chief(Session& session, const Scaffold& scaffold,
+                                            const RestoreOptions& options = {});
 
 struct WaitOptions {
   std::chrono::milliseconds interval = std::chrono::seconds(30);
@@ -68,6 +86,17 @@ struct MonitorOptions {
   /// Whether AbortedError and UnavailableError lead to a new session and another try, without
   /// limit.
   bool recover = true;
+
+  /// The chief restores the latest checkpoint of this folder, and saves into it.
+  std::string checkpoint_dir;
+  /// A prefix to restore instead, for a session without `checkpoint_dir`.
+  std::string checkpoint;
+  /// Where the chief writes summaries and its steps per second. By default, `checkpoint_dir`.
+  std::string summary_dir;
+  /// Given their folder, these add hooks between the chief's own and the others, unless empty.
+  Every count_steps{.steps = 100};
+  Every save_summaries{.steps = 100};
+  Every save_checkpoints{.seconds = 600};
 };
 
 /// Several threads may run one at once, if its hooks allow that.
@@ -104,11 +133,13 @@ class MonitoredSession {
   void abandon();
 
  private:
+  void start();
   /// The current session, or a new one if that was lost.
   std::shared_ptr<Session> session();
 
   Graph graph_;
   SessionSource source_;
+  std::vector<std::unique_ptr<Hook>> own_hooks_;
   std::vector<Hook*> hooks_;
   bool recover_;
   bool was_frozen_;

@@ -84,6 +84,9 @@ class Saver {
   /// changes no value.
   virtual void restore(Session& session, const std::string& prefix,
                        const std::stop_token& stop = {});
+  /// The same from a checkpoint that is open, and without a line in the log.
+  void restore_from(Session& session, const CheckpointReader& reader,
+                    const std::stop_token& stop = {});
 
   /// Those that it will delete in time, oldest first.
   std::vector<KeptCheckpoint> last_checkpoints() const;

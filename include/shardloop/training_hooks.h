@@ -108,6 +108,7 @@ class StepCounterHook : public Hook {
   std::string folder_;
   Variable step_;
   std::optional<std::int64_t> previous_;
+  int idle_runs_ = 0;
   bool warned_ = false;
 };
 

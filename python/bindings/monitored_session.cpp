@@ -4,13 +4,24 @@
 
 #include <algorithm>
 
-#include "session.h"
+#include "hooks.h"
+#include "train/preparation.h"
 #include "train/protocol_error.h"
 
 namespace shardloop::python {
 namespace {
 
-// Calls Python. If `recover`, the two errors that call for a new session become C++ ones.
+// Copies the feeds of a pair of a Call and its values.
+Feeds feeds_of(nb::handle request) {
+  std::vector<nb::object> converted;
+  Feeds feeds =
+      nb::cast<const Call&>(request[0]).to_feeds(nb::cast<nb::tuple>(request[1]), converted);
+  for (Feed& feed : feeds) feed.tensor = feed.tensor.clone();
+  return feeds;
+}
+
+}  // namespace
+
 void call_back(bool recover, const std::function<void()>& work) {
   const nb::gil_scoped_acquire gil;
   try {
@@ -24,53 +35,23 @@ void call_back(bool recover, const std::function<void()>& work) {
   }
 }
 
-// Copies the feeds of a pair of a Call and its values.
-Feeds feeds_of(nb::handle request) {
-  std::vector<nb::object> converted;
-  Feeds feeds =
-      nb::cast<const Call&>(request[0]).to_feeds(nb::cast<nb::tuple>(request[1]), converted);
-  for (Feed& feed : feeds) feed.tensor = feed.tensor.clone();
-  return feeds;
+RunRequest PythonHook::before_run(RunContext& /*context*/) {
+  RunRequest request;
+  call_back(recover_, [&] {
+    const nb::object asked = adapter_.attr("before_run")();
+    if (asked.is_none()) return;
+    request = {nb::cast<const Call&>(asked[0]).fetches().list, feeds_of(asked),
+               std::chrono::milliseconds(nb::cast<std::int64_t>(asked[2]))};
+  });
+  return request;
 }
 
-// Stands for a `_HookAdapter`, which gives the user's hook Python's own session and context.
-class PythonHook final : public Hook {
- public:
-  PythonHook(nb::handle adapter, bool recover) : adapter_(nb::borrow(adapter)), recover_(recover) {}
+void PythonHook::after_run(RunContext& context, const std::vector<Tensor>& results) {
+  call_back(recover_, [&] {
+    if (nb::cast<bool>(adapter_.attr("after_run")(to_arrays(results)))) context.stop = true;
+  });
+}
 
-  void begin(const Graph& /*graph*/) override { call("begin", false); }
-  void after_create_session(Session& /*session*/) override {
-    call("after_create_session", recover_);
-  }
-  void end(Session& /*session*/) override { call("end", false); }
-
-  RunRequest before_run(RunContext& /*context*/) override {
-    RunRequest request;
-    call_back(recover_, [&] {
-      const nb::object asked = adapter_.attr("before_run")();
-      if (asked.is_none()) return;
-      request = {nb::cast<const Call&>(asked[0]).fetches().list, feeds_of(asked),
-                 std::chrono::milliseconds(nb::cast<std::int64_t>(asked[2]))};
-    });
-    return request;
-  }
-
-  void after_run(RunContext& context, const std::vector<Tensor>& results) override {
-    call_back(recover_, [&] {
-      if (nb::cast<bool>(adapter_.attr("after_run")(to_arrays(results)))) context.stop = true;
-    });
-  }
-
- private:
-  void call(const char* method, bool recover) const {
-    call_back(recover, [&] { adapter_.attr(method)(); });
-  }
-
-  nb::object adapter_;
-  bool recover_;
-};
-
-// `create` gives a session's engine, and the function to call once that is no longer needed.
 std::shared_ptr<Session> open_session(const nb::object& create, bool recover) {
   std::shared_ptr<Session> session;
   call_back(recover, [&] {
@@ -87,6 +68,13 @@ std::shared_ptr<Session> open_session(const nb::object& create, bool recover) {
   });
   return session;
 }
+
+std::chrono::milliseconds milliseconds_of(double seconds) {
+  return std::chrono::milliseconds(
+      static_cast<std::int64_t>(std::clamp(seconds, 0.0, 1e12) * 1000));
+}
+
+namespace {
 
 class Monitor {
  public:
@@ -131,51 +119,49 @@ class Monitor {
   std::optional<MonitoredSession> session_;
 };
 
-// `steps` has the fields of a Scaffold, in order. A worker gives the seconds that it may wait.
-void prepare(OwnedSession& owner, const nb::tuple& steps, std::optional<double> wait,
-             double interval) {
+// `steps` has the fields of a Scaffold, in order, and then the function that gives the session.
+Scaffold scaffold_of(const nb::tuple& steps) {
   const auto op = [&](std::size_t i) {
     return steps[i].is_none() ? Operation() : from_python<Operation>(steps[i]);
   };
   const auto value = [&](std::size_t i) {
     return steps[i].is_none() ? Value() : from_python<Value>(steps[i]);
   };
-  const auto init_function = [&](Session&) { call_back(false, [&] { steps[2](); }); };
-  const Scaffold scaffold{op(0), feeds_of(steps[1]), init_function, value(3),
-                          op(4), feeds_of(steps[5]), value(6)};
-  const auto milliseconds = [](double seconds) {
-    return std::chrono::milliseconds(
-        static_cast<std::int64_t>(std::clamp(seconds, 0.0, 1e12) * 1000));
-  };
-  block([&](const std::stop_token& stop) {
-    if (!wait) return prepare_as_chief(*owner.session, scaffold);
-    prepare_as_worker(*owner.session, scaffold,
-                      {milliseconds(interval), milliseconds(*wait), stop});
-  });
+  const auto init_function = [&steps](Session&) { call_back(false, [&] { steps[2](); }); };
+  return {op(0),         feeds_of(steps[1]),
+          init_function, value(3),
+          op(4),         feeds_of(steps[5]),
+          value(6),      steps[7].is_none() ? nullptr : saver_of(steps[7], steps[8])};
 }
 
-void define_stop_hook(nb::module_& module) {
-  nb::class_<StopAtStepHook>(module, "StopAtStepHook")
-      .def("__init__",
-           [](StopAtStepHook* self, std::int64_t count, bool relative, const Variable& counter) {
-             StopAtStepOptions options{.counter = counter};
-             (relative ? options.steps : options.last_step) = count;
-             new (self) StopAtStepHook(options);
-           })
-      .def("begin", &StopAtStepHook::begin)
-      .def("after_create_session",
-           [](StopAtStepHook& hook, OwnedSession& owner) {
-             const WithoutGil released;
-             hook.after_create_session(*owner.session);
-           })
-      .def("after_run", [](StopAtStepHook& hook, OwnedSession& owner) {
-        const WithoutGil released;
-        const Fetches fetches = std::vector<Fetch>();
-        const Feeds feeds;
-        RunContext context{*owner.session, fetches, feeds};
-        hook.after_run(context, {});
-        return context.stop;
-      });
+void define_preparation(nb::module_& module) {
+  module.def("prepare_as_chief", [](OwnedSession& owner, const nb::tuple& steps,
+                                    const std::string& folder, const std::string& prefix) {
+    const Scaffold scaffold = scaffold_of(steps);
+    block([&](const std::stop_token& stop) {
+      prepare_as_chief(*owner.session, scaffold, {folder, prefix, stop});
+    });
+  });
+  module.def("prepare_as_worker",
+             [](OwnedSession& owner, const nb::tuple& steps, double interval, double limit) {
+               const Scaffold scaffold = scaffold_of(steps);
+               block([&](const std::stop_token& stop) {
+                 prepare_as_worker(*owner.session, scaffold,
+                                   {milliseconds_of(interval), milliseconds_of(limit), stop});
+               });
+             });
+  // Gives whether a checkpoint has made the session ready.
+  module.def("recover_session", [](OwnedSession& owner, const nb::tuple& steps,
+                                   const std::string& folder, const std::string& prefix) {
+    const Scaffold scaffold = scaffold_of(steps);
+    bool ready = false;
+    block([&](const std::stop_token& stop) {
+      const auto restored =
+          train::restore_for_chief(*owner.session, scaffold.saver.get(), {folder, prefix, stop});
+      ready = !train::prepare_locally(*owner.session, scaffold, {.stop = stop}) && restored;
+    });
+    return ready;
+  });
 }
 
 void bind_monitored_session(nb::module_& module) {
@@ -192,9 +178,8 @@ void bind_monitored_session(nb::module_& module) {
       .def("with_recovery", &Monitor::with_recovery)
       .def("should_stop", &Monitor::should_stop)
       .def("close", &Monitor::close);
-  module.def("prepare_session", prepare, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  define_preparation(module);
   def_builder(module, "uninitialized_variables", uninitialized_variables);
-  define_stop_hook(module);
 }
 
 const Area kMonitoredSessionArea(bind_monitored_session);

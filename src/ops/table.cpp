@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "ops/file_ops.h"
 #include "ops/host_rules.h"
+#include "ops/restore_ops.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {
@@ -48,6 +49,7 @@ const OpTable& op_table() {
     define_summary_ops(defs);
     define_random_ops(defs);
     define_state_ops(defs);
+    define_restore_ops(defs);
     define_update_ops(defs);
     define_control_flow_ops(defs);
     define_replica_ops(defs);

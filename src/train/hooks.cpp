@@ -5,8 +5,26 @@
 #include "core/dtypes.h"
 #include "core/tensors.h"
 #include "train/protocol_error.h"
+#include "train/step_counter.h"
 
 namespace shardloop {
+
+Variable train::step_counter(const Graph& graph, std::string_view hook, const Variable& given) {
+  const std::vector<Variable> found = given ? std::vector{given} : variables(graph, "global_step");
+  if (found.empty()) {
+    throw ProtocolError(fmt::format("Global step should be created to use {}.", hook));
+  }
+  const Variable& counter = found[0];
+  if (!is_index(counter.dtype()) || counter.shape() != Shape()) {
+    invalid("{} counts with an int32 or int64 scalar, but {} is {}{}", hook, counter.name(),
+            counter.dtype(), counter.shape());
+  }
+  return counter;
+}
+
+std::int64_t train::current_step(Session& session, const Variable& counter) {
+  return index_values(session.eval(counter))[0];
+}
 
 StopAtStepHook::StopAtStepHook(StopAtStepOptions options) : options_(std::move(options)) {
   if (options_.steps.has_value() != options_.last_step.has_value()) return;
@@ -14,31 +32,19 @@ StopAtStepHook::StopAtStepHook(StopAtStepOptions options) : options_(std::move(o
 }
 
 void StopAtStepHook::begin(const Graph& graph) {
-  const std::vector<Variable> found =
-      options_.counter ? std::vector{options_.counter} : variables(graph, "global_step");
-  if (found.empty())
-    throw train::ProtocolError("Global step should be created to use StopAtStepHook.");
-  counter_ = found[0];
-  if (!is_index(counter_.dtype()) || counter_.shape() != Shape()) {
-    invalid("StopAtStepHook counts with an int32 or int64 scalar, but {} is {}{}", counter_.name(),
-            counter_.dtype(), counter_.shape());
-  }
+  counter_ = train::step_counter(graph, "StopAtStepHook", options_.counter);
 }
 
 void StopAtStepHook::after_create_session(Session& session) {
   if (options_.last_step) return;
   std::int64_t last = 0;
-  const bool overflows = __builtin_add_overflow(current_step(session), *options_.steps, &last);
+  const bool overflows =
+      __builtin_add_overflow(train::current_step(session, counter_), *options_.steps, &last);
   options_.last_step = overflows ? std::numeric_limits<std::int64_t>::max() : last;
 }
 
-// A fetch in the run itself would give the step from before it, and a run may take many steps.
 void StopAtStepHook::after_run(RunContext& context, const std::vector<Tensor>& /*results*/) {
-  if (current_step(context.session) >= *options_.last_step) context.stop = true;
-}
-
-std::int64_t StopAtStepHook::current_step(Session& session) const {
-  return index_values(session.eval(counter_))[0];
+  if (train::current_step(context.session, counter_) >= *options_.last_step) context.stop = true;
 }
 
 }  // namespace shardloop

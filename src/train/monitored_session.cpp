@@ -13,9 +13,26 @@ using train::ProtocolError;
 
 bool& frozen(const Graph& graph) { return graph::Access::data(graph).finalized; }
 
-std::vector<Hook*> hooks_of(const MonitorOptions& options) {
-  std::vector<Hook*> hooks = options.is_chief ? options.chief_only_hooks : std::vector<Hook*>();
-  hooks.insert(hooks.end(), options.hooks.begin(), options.hooks.end());
+// The hooks that a chief's folders call for.
+std::vector<std::unique_ptr<Hook>> hooks_for_folders(const MonitorOptions& options) {
+  std::vector<std::unique_ptr<Hook>> hooks;
+  const std::string& events =
+      options.summary_dir.empty() ? options.checkpoint_dir : options.summary_dir;
+  if (!events.empty() && options.count_steps) {
+    hooks.push_back(std::make_unique<StepCounterHook>(options.count_steps, events));
+  }
+  if (!events.empty() && options.save_summaries) {
+    const Value& given = options.scaffold.summary_op;
+    hooks.push_back(std::make_unique<SummarySaverHook>(
+        options.save_summaries, events, given ? std::vector{given} : std::vector<Value>()));
+  }
+  if (!options.checkpoint_dir.empty() && options.save_checkpoints) {
+    hooks.push_back(std::make_unique<CheckpointSaverHook>(
+        CheckpointHookOptions{.folder = options.checkpoint_dir,
+                              .every = options.save_checkpoints,
+                              .saver = options.scaffold.saver,
+                              .stop = options.wait.stop}));
+  }
   return hooks;
 }
 
@@ -27,7 +44,8 @@ SessionSource prepared_sessions(const Graph& graph, const MonitorOptions& given)
         options.connect ? options.connect() : std::make_shared<Session>(graph);
     if (session == nullptr) return session;
     if (options.is_chief) {
-      prepare_as_chief(*session, options.scaffold);
+      prepare_as_chief(*session, options.scaffold,
+                       {options.checkpoint_dir, options.checkpoint, options.wait.stop});
     } else {
       prepare_as_worker(*session, options.scaffold, options.wait);
     }
@@ -52,8 +70,18 @@ void add_feeds(Feeds& all, std::size_t own, const Feeds& more) {
 }  // namespace
 
 MonitoredSession::MonitoredSession(const Graph& graph, const MonitorOptions& options)
-    : MonitoredSession(graph, prepared_sessions(graph, options), hooks_of(options),
-                       options.recover) {}
+    : graph_(graph),
+      source_(prepared_sessions(graph, options)),
+      recover_(options.recover),
+      was_frozen_(frozen(graph)) {
+  if (options.is_chief) {
+    hooks_ = options.chief_only_hooks;
+    own_hooks_ = hooks_for_folders(options);
+    for (const std::unique_ptr<Hook>& hook : own_hooks_) hooks_.push_back(hook.get());
+  }
+  hooks_.insert(hooks_.end(), options.hooks.begin(), options.hooks.end());
+  start();
+}
 
 MonitoredSession::MonitoredSession(const Graph& graph, SessionSource source,
                                    std::vector<Hook*> hooks, bool recover)
@@ -62,6 +90,10 @@ MonitoredSession::MonitoredSession(const Graph& graph, SessionSource source,
       hooks_(std::move(hooks)),
       recover_(recover),
       was_frozen_(frozen(graph)) {
+  start();
+}
+
+void MonitoredSession::start() {
   if (!source_ || std::ranges::count(hooks_, nullptr) > 0) {
     invalid("a monitored session was given a null hook or source of sessions");
   }

@@ -1,14 +1,16 @@
 // Making a session ready.
 
 #include <algorithm>
-#include <condition_variable>
 #include <optional>
 
+#include "core/pause.h"
 #include "graph/scopes.h"
 #include "shardloop/lookup.h"
 #include "shardloop/monitored_session.h"
 #include "shardloop/ops.h"
+#include "train/preparation.h"
 #include "train/protocol_error.h"
+#include "train/retention.h"
 
 namespace shardloop {
 namespace {
@@ -32,9 +34,10 @@ std::optional<std::string> missing(Session& session, const Value& check,
   }
 }
 
-// Takes the steps that follow the chief's own, and says why the session is not ready, if it is not.
-std::optional<std::string> prepare_locally(Session& session, const Scaffold& scaffold,
-                                           const RunOptions& options = {}) {
+}  // namespace
+
+std::optional<std::string> train::prepare_locally(Session& session, const Scaffold& scaffold,
+                                                  const RunOptions& options) {
   if (scaffold.local_init_op) {
     if (const auto reason = missing(session, scaffold.ready_for_local_init, options)) {
       return "ready for local_init. " + *reason;
@@ -44,8 +47,6 @@ std::optional<std::string> prepare_locally(Session& session, const Scaffold& sca
   if (const auto reason = missing(session, scaffold.ready, options)) return "ready. " + *reason;
   return std::nullopt;
 }
-
-}  // namespace
 
 Value uninitialized_variables(const Graph& graph, const std::vector<Variable>& variables,
                               const Name& name) {
@@ -70,14 +71,38 @@ void Scaffold::complete(const Graph& graph) {
   }
   for (const Variable& local : variables(graph, kLocalVariables)) all.push_back(local);
   if (!ready) ready = uninitialized_variables(graph, all);
+  if (saver == nullptr) saver = std::make_shared<Saver>(graph);
 }
 
-void prepare_as_chief(Session& session, const Scaffold& scaffold) {
-  if (scaffold.init_op) session.run(scaffold.init_op, scaffold.init_feeds);
-  if (scaffold.init_function) scaffold.init_function(session);
-  if (const auto reason = prepare_locally(session, scaffold)) {
+std::optional<std::string> train::restore_for_chief(Session& session, Saver* saver,
+                                                    const RestoreOptions& options) {
+  if (options.folder.empty() && options.prefix.empty()) return std::nullopt;
+  if (!options.folder.empty() && !options.prefix.empty()) {
+    invalid("give a folder of checkpoints or one checkpoint, not both");
+  }
+  if (saver == nullptr) invalid("the scaffold needs a saver to restore a checkpoint");
+  const auto state = options.prefix.empty() ? read_checkpoint_state(options.folder)
+                                            : CheckpointState{.latest = options.prefix};
+  if (!state) return std::nullopt;
+  saver->restore(session, state->latest, options.stop);
+  if (options.prefix.empty()) {
+    saver->recover_last_checkpoints(own_checkpoints(*state, options.folder));
+  }
+  return state->latest;
+}
+
+std::optional<std::string> prepare_as_chief(Session& session, const Scaffold& scaffold,
+                                            const RestoreOptions& options) {
+  auto restored = train::restore_for_chief(session, scaffold.saver.get(), options);
+  const RunOptions stoppable{.stop = options.stop};
+  if (!restored) {
+    if (scaffold.init_op) session.run(scaffold.init_op, scaffold.init_feeds, stoppable);
+    if (scaffold.init_function) scaffold.init_function(session);
+  }
+  if (const auto reason = train::prepare_locally(session, scaffold, stoppable)) {
     throw train::ProtocolError("Init operations did not make model " + *reason);
   }
+  return restored;
 }
 
 void prepare_as_worker(Session& session, const Scaffold& scaffold, const WaitOptions& options) {
@@ -87,18 +112,13 @@ void prepare_as_worker(Session& session, const Scaffold& scaffold, const WaitOpt
     invalid("a worker cannot look for the chief every {} ms", options.interval.count());
   }
   const steady_clock::time_point start = steady_clock::now();
-  while (const auto reason = prepare_locally(session, scaffold, {.stop = options.stop})) {
+  while (const auto reason = train::prepare_locally(session, scaffold, {.stop = options.stop})) {
     const auto waited = std::chrono::duration_cast<milliseconds>(steady_clock::now() - start);
     if (waited + options.interval > options.limit) {
       fail(ErrorCode::kDeadlineExceeded, "within {} ms the chief did not make the model {}",
            options.limit.count(), *reason);
     }
-    std::mutex unshared;
-    std::unique_lock lock(unshared);
-    std::condition_variable_any().wait_for(lock, options.stop, options.interval,
-                                           [] { return false; });
-    if (options.stop.stop_requested())
-      fail(ErrorCode::kCancelled, "the wait for the chief was stopped");
+    pause_for(options.interval, options.stop, "the wait for the chief");
   }
 }
 

@@ -9,6 +9,7 @@
 #include "ops/file_ops.h"
 #include "ops/harness.h"
 #include "ops/host_rules.h"
+#include "ops/restore_ops.h"
 
 namespace shardloop::trial {
 namespace {
@@ -39,6 +40,7 @@ INSTANTIATE_TEST_SUITE_P(Table, OpTest, testing::ValuesIn(every_subject()),
 std::set<std::string_view> stateful_ops() {
   ops::OpTable table;
   ops::define_state_ops(table);
+  ops::define_restore_ops(table);
   ops::define_update_ops(table);
   ops::define_control_flow_ops(table);
   ops::define_replica_ops(table);

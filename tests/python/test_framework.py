@@ -1,5 +1,6 @@
 """What the graph API does that TensorFlow 2.15 in v1 mode does not."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -71,9 +72,13 @@ def test_a_seed_makes_initial_values_repeat():
     assert first_value(None) != first_value(None)
 
 
-def test_a_partitioner_is_refused():
-    with pytest.raises(NotImplementedError, match="partitioner"):
-        tf.get_variable("v", [4], partitioner=lambda shape, dtype: [2])
+def test_the_parts_of_a_variable_have_the_variance_of_the_whole():
+    tf.set_random_seed(1)
+    variable = tf.get_variable("v", [500, 100], partitioner=tf.fixed_size_partitioner(10))
+    with tf.Session() as session:
+        session.run(tf.global_variables_initializer())
+        # Glorot's limit is sqrt(6 / 600), and the largest of 50,000 draws is all but at it.
+        assert 0.099 < np.abs(session.run(tf.identity(variable))).max() <= 0.1
 
 
 def test_v2_behavior_switches_shapes_and_variables():

@@ -89,7 +89,7 @@ def test_a_hook_can_stop_a_session_or_limit_a_run():
         assert session.should_stop()
 
 
-def test_what_is_not_supported_is_refused(tmp_path):
+def test_what_is_not_supported_is_refused():
     class Wrapped(tf.Session):
         def run(self, *args, **kwargs):
             return super().run(*args, **kwargs)
@@ -98,8 +98,7 @@ def test_what_is_not_supported_is_refused(tmp_path):
         create_session = Wrapped
 
     for call, word in [
-        (lambda: tf.train.MonitoredTrainingSession(checkpoint_dir=tmp_path), "checkpoint_dir"),
-        (lambda: tf.train.MonitoredTrainingSession(summary_dir=tmp_path), "summary_dir"),
+        (lambda: tf.train.Saver(write_version=tf.train.SaverDef.V1), "old format"),
         (lambda: tf.train.MonitoredSession(Creator()), "Wrapped.run"),
         (lambda: tf.train.Server({"worker": []}), "create_local_server"),
         (lambda: tf.metrics.recall_at_k([0], [[1.0]], 1, class_id=0), "class_id"),

@@ -17,7 +17,7 @@ _PRIVATE_MODULES = {
         ops.histogram_ops ops.logging_ops ops.manip_ops ops.map_fn ops.numerics
         ops.resource_variable_ops ops.script_ops ops.sort_ops ops.special_math_ops ops.standard_ops
         ops.state_ops ops.tensor_array_ops ops.variable_scope ops.variable_v1 ops.variables
-        ops.while_loop
+        ops.while_loop ops.partitioned_variables
     """,
     ("", "debugging"): "ops.check_ops ops.control_flow_assert",
     ("", "linalg"): "ops.array_ops ops.gen_array_ops ops.linalg_ops",
@@ -47,7 +47,9 @@ _PRIVATE_MODULES = {
         training.adagrad training.adam training.basic_session_run_hooks training.gradient_descent
         training.learning_rate_decay training.momentum training.monitored_session
         training.optimizer training.rmsprop training.server_lib training.session_run_hook
-        training.training training.training_util
+        training.training training.training_util training.saver training.session_manager
+        training.checkpoint_management training.checkpoint_utils checkpoint.checkpoint
+        checkpoint.checkpoint_management training.tracking.util
     """,
 }
 

@@ -93,6 +93,7 @@ class Graph:
         self._examples = {}
         self._placement = Placement()
         self._variable_scope: Any = None
+        self._partitioned_variables: dict[str, Any] = {}
         self._unfeedable: set[Tensor] = set()
         self._unfetchable: set[Operation] = set()
         live_graphs[self._handle.key] = self

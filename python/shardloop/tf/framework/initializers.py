@@ -1,6 +1,8 @@
 """Initialisers. A call may give a dtype, as in TensorFlow 2, or leave it to the object."""
 
+import copy
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -37,9 +39,15 @@ class Initializer:
         sizes = TensorShape(shape)
         sizes.assert_is_fully_defined()
         dtype = dtypes.held_dtype(dtype or self.dtype)
-        if dtype is dtypes.float16:
-            return op("Cast", self._build(sizes.as_list(), dtypes.float32), DstT=dtype)
-        return self._build(sizes.as_list(), dtype)
+        drawn = dtypes.float32 if dtype is dtypes.float16 else dtype
+        if partition_info is None:
+            value = self._build(sizes.as_list(), drawn)
+        else:
+            value = self._build_part(sizes.as_list(), drawn, partition_info)
+        return value if drawn is dtype else op("Cast", value, DstT=dtype)
+
+    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
+        return self._build(shape, dtype)
 
     def _build(self, shape: list[int], dtype: DType) -> Tensor:
         raise NotImplementedError
@@ -173,6 +181,18 @@ class VarianceScaling(Initializer):
         graph = get_default_graph()
         return _core.initial_scaled(graph, shape, dtype, float(self.scale), *form, self.seed)
 
+    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
+        """A part has the variance that the whole calls for."""
+
+        def fan(sizes: list[int]) -> float:
+            field, ends = math.prod(sizes[:-2]), sizes[-2:]
+            counts = ends[0], ends[-1], (ends[0] + ends[-1]) / 2
+            return max(1, field * counts[_MODES.index(self.mode)])
+
+        own = copy.copy(self)
+        own.scale *= fan(shape) / fan(partition_info.full_shape)
+        return own._build(shape, dtype)
+
 
 @_spellings("glorot_uniform")
 @export("python.ops.init_ops.GlorotUniform")
@@ -232,6 +252,10 @@ class Identity(Initializer):
 
     def _build(self, shape: list[int], dtype: DType) -> Tensor:
         return _core.initial_identity(get_default_graph(), shape, dtype, float(self.gain))
+
+    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
+        whole = self._build(partition_info.full_shape, dtype)
+        return op("Slice", whole, partition_info.var_offset, shape)
 
 
 @_spellings("orthogonal")

@@ -8,11 +8,11 @@ from shardloop.tf.framework.variables import Variable
 
 # One for each restore that has values left, for objects that do not exist yet. It gives whether it
 # still has any.
-waiting_restores: list[Callable[[], bool]] = []
+waiting_restores: list[Callable[[Any], bool]] = []
 
 
-def resume_restores() -> None:
-    """Gives the variables that have appeared since a restore their values from it."""
+def resume_restores(changed: Any = None) -> None:
+    """Restores the variables that `changed`, or by default any object, has gained."""
     if not waiting_restores:
         return
     # Taken out meanwhile, since restoring sets attributes too.
@@ -20,7 +20,7 @@ def resume_restores() -> None:
     waiting_restores.clear()
     try:
         while taken:
-            if (resume := taken.pop(0))():
+            if (resume := taken.pop(0))(changed):
                 waiting_restores.append(resume)
     finally:
         waiting_restores.extend(taken)
@@ -43,7 +43,7 @@ class Trackable:
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if waiting_restores and is_trackable(value):
-            resume_restores()
+            resume_restores(self)
 
 
 def is_trackable(value: Any, _within: tuple[int, ...] = ()) -> bool:

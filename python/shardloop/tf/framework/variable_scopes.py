@@ -14,9 +14,16 @@ from typing import Any
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import dtypes, initializers
+from shardloop.tf.framework.build import op
 from shardloop.tf.framework.convert import convert_to_tensor
 from shardloop.tf.framework.deferred import DeferredTensor
 from shardloop.tf.framework.graph import GraphKeys, get_default_graph, graph_of
+from shardloop.tf.framework.partitions import (
+    PartitionedVariable,
+    PartitionInfo,
+    choose_partitions,
+    slices_of,
+)
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.shapes import TensorShape
 from shardloop.tf.framework.variables import (
@@ -221,7 +228,9 @@ class variable_scope:
         self._entered.pop().close()
 
 
-def _initial_value(name: str, initializer: Any, shape: TensorShape, dtype: Any) -> Any:
+def _initial_value(
+    name: str, initializer: Any, shape: TensorShape, dtype: Any, part: PartitionInfo | None = None
+) -> Any:
     """What `create_variable` takes, for any form of initialiser."""
     if initializer is None:
         initializer = initializers.GlorotUniform if dtype.is_floating else initializers.Zeros
@@ -232,7 +241,7 @@ def _initial_value(name: str, initializer: Any, shape: TensorShape, dtype: Any) 
             raise ValueError("If initializer is a constant, do not specify shape.")
         return initializer
     if shape.is_fully_defined():
-        extra = {"partition_info": None} if _accepts(initializer, "partition_info") else {}
+        extra = {"partition_info": part} if _accepts(initializer, "partition_info") else {}
         return lambda: initializer(shape.as_list(), dtype=dtype, **extra)
     try:
         inspect.signature(initializer).bind()
@@ -274,34 +283,65 @@ def _true_getter(
     constraint: Any = None,
     synchronization: Any = None,
     aggregation: Any = None,
-) -> Variable:
+) -> Any:
     """What a custom getter is handed. `name` is the whole name."""
     graph = get_default_graph()
     shape, dtype = TensorShape(shape), dtypes.held_dtype(dtype or dtypes.float32)
     # A value has a type of its own.
     typed = dtype if initializer is None or callable(initializer) else None
-    found = _core.find_shared_variable(graph, name, _reuse_number(reuse), shape, typed)
-    if found is not None:
-        return found
-    # A replicated computation drops partitioners, as in TensorFlow.
-    if partitioner is not None and not _core.region_replicas(graph):
-        raise NotImplementedError(f"variable {name} has a partitioner, which is not supported")
-    variable = create_variable(
-        _initial_value(name, initializer, shape, dtype),
-        name=name,
-        shared=True,
-        shape=shape if shape.is_fully_defined() else None,
-        dtype=typed,
-        trainable=trainable,
-        collections=collections,
-        use_resource=use_resource,
-        constraint=constraint,
-        synchronization=synchronization,
-        aggregation=aggregation,
-    )
-    if regularizer is not None:
-        regularize(variable, regularizer)
-    return variable
+
+    def get(name: str, shape: TensorShape, initializer: Any, part: Any = None) -> Variable:
+        found = _core.find_shared_variable(graph, name, _reuse_number(reuse), shape, typed)
+        if found is not None:
+            return found
+        variable = create_variable(
+            _initial_value(name, initializer, shape, dtype, part),
+            name=name,
+            shared=True,
+            shape=shape if shape.is_fully_defined() else None,
+            dtype=typed,
+            trainable=trainable,
+            collections=collections,
+            use_resource=use_resource,
+            constraint=constraint,
+            synchronization=synchronization,
+            aggregation=aggregation,
+        )
+        if regularizer is not None:
+            regularize(variable, regularizer)
+        return variable
+
+    known = graph._partitioned_variables.get(name)
+    if known is not None:
+        if not reuse:
+            raise ValueError(f"Partitioned variable with name {name} already exists.")
+        other_cut = partitioner and choose_partitions(partitioner, known.shape, dtype)
+        if not shape.is_compatible_with(known.shape) or typed not in (None, known.dtype):
+            raise ValueError(f"{name} is {known.dtype.name}{known.shape}, not {dtype.name}{shape}")
+        if other_cut and other_cut != known._get_partitions():
+            raise ValueError(f"{name} has partitions {known._get_partitions()}, not {other_cut}")
+        return known
+    # A replicated computation drops partitioners, as in TensorFlow, and a scalar has no parts.
+    if partitioner is None or shape.rank == 0 or _core.region_replicas(graph):
+        return get(name, shape, initializer)
+    if _core.find_shared_variable(graph, name, _reuse_number(AUTO_REUSE), None, None) is not None:
+        raise ValueError(f"A partitioner was provided, but {name} exists without partitions")
+    if typed is None:
+        initializer = convert_to_tensor(initializer)
+        shape, dtype = shape.merge_with(initializer.shape), initializer.dtype
+        if shape.rank == 0:
+            return get(name, TensorShape(None), initializer)
+    partitions = choose_partitions(partitioner, shape, dtype)
+    parts = []
+    for index, info in enumerate(slices_of(name, shape.as_list(), partitions)):
+        if typed is None:
+            own = TensorShape(None), op("Slice", initializer, info.var_offset, info.var_shape)
+        else:
+            own = TensorShape(info.var_shape), initializer
+        parts.append(get(f"{name}/part_{index}", *own, PartitionInfo(*info[1:3])))
+        parts[-1]._save_slice_info = info
+    whole = PartitionedVariable(name, shape, dtype, parts, partitions)
+    return whole if graph.is_eager else graph._partitioned_variables.setdefault(name, whole)
 
 
 @export(v1=["get_variable"])
@@ -374,6 +414,31 @@ def get_local_variable(*args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(get_variable).bind(*args, **kwargs).arguments
     collections = [*(given.get("collections") or []), GraphKeys.LOCAL_VARIABLES]
     return get_variable(**{**given, "trainable": False, "collections": collections})
+
+
+@export(v1=["create_partitioned_variables"])
+def create_partitioned_variables(
+    shape: Any,
+    slicing: list[int],
+    initializer: Any,
+    dtype: Any = dtypes.float32,
+    trainable: bool = True,
+    collections: Any = None,
+    name: str | None = None,
+    reuse: Any = None,
+) -> list[Variable]:
+    with variable_scope(name, "PartitionedVariable", reuse=reuse) as scope, name_scope(None):
+        whole = _true_getter(
+            scope.name,
+            shape,
+            dtype,
+            initializer,
+            reuse=scope.reuse,
+            trainable=trainable,
+            collections=collections,
+            partitioner=lambda shape, dtype: slicing,
+        )
+        return list(whole)
 
 
 @export(v1=["no_regularizer"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from shardloop import _core
 from shardloop.exports import export
@@ -35,6 +35,15 @@ class VariableAggregation(enum.Enum):
     SUM = 1
     MEAN = 2
     ONLY_FIRST_REPLICA = ONLY_FIRST_TOWER = 3
+
+
+class SaveSliceInfo(NamedTuple):
+    """Where a variable lies within the larger one that a checkpoint holds."""
+
+    full_name: str
+    full_shape: list[int]
+    var_offset: list[int]
+    var_shape: list[int]
 
 
 def create_variable(
@@ -165,6 +174,8 @@ class Variable(TensorLike):
     constraint: Callable[[Any], Any] | None = None
     synchronization = VariableSynchronization.AUTO
     aggregation = VariableAggregation.NONE
+    _save_slice_info: Any = None
+    SaveSliceInfo = SaveSliceInfo
 
     def __new__(
         cls,
@@ -286,6 +297,12 @@ class Variable(TensorLike):
     scatter_nd_update = _scatter_nd_method("Update")
     scatter_nd_add = _scatter_nd_method("Add")
     scatter_nd_sub = _scatter_nd_method("Sub")
+
+    def _get_save_slice_info(self) -> Any:
+        return self._save_slice_info
+
+    def _set_save_slice_info(self, save_slice_info: Any) -> None:
+        self._save_slice_info = save_slice_info
 
     def __copy__(self) -> Variable:
         return self

@@ -28,6 +28,7 @@ from shardloop.tf.framework import (
 )
 from shardloop.tf.framework.graph import graph_of
 from shardloop.tf.framework.nest import as_list
+from shardloop.tf.framework.partitions import PartitionedVariable
 from shardloop.tf.framework.variable_scopes import (
     VariableScope,
     get_variable,
@@ -190,13 +191,14 @@ class Layer:
                 synchronization=synchronization,
                 aggregation=aggregation,
             )
-            if regularizer is not None and weight.op._id >= first_new_op:
-                self._losses += regularize(weight, regularizer)
+            parts = list(weight) if isinstance(weight, PartitionedVariable) else [weight]
+            for part in parts:
+                if regularizer is not None and part.op._id >= first_new_op:
+                    self._losses += regularize(part, regularizer)
         # A custom getter may have frozen it, or given a tensor.
-        trains = trainable and getattr(weight, "trainable", False)
+        trains = trainable and getattr(parts[0], "trainable", False)
         weights = self._trainable_weights if trains else self._non_trainable_weights
-        if not any(weight is other for other in weights):
-            weights.append(weight)
+        weights += [part for part in parts if not any(part is other for other in weights)]
         return weight
 
     def add_variable(self, *args: Any, **kwargs: Any) -> Any:

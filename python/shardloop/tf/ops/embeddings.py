@@ -14,6 +14,7 @@ from shardloop.tf.framework import (
     name_scope,
     op,
 )
+from shardloop.tf.framework.partitions import PartitionedVariable
 from shardloop.tf.framework.sparse_tensor import as_sparse
 from shardloop.tf.ops import shapes, sparse
 from shardloop.tf.ops.arguments import as_indices
@@ -58,7 +59,7 @@ def embedding_lookup(
     """`params` is a table, or a list of its shards. Ids are always checked."""
     if params is None or (isinstance(params, (list, tuple)) and not params):
         raise ValueError("embedding_lookup needs at least one table in 'params'")
-    given = params if isinstance(params, list) else [params]
+    given = list(params) if isinstance(params, (list, PartitionedVariable)) else [params]
     with name_scope(name, "embedding_lookup", [*given, ids]) as scope:
         tables = [t if isinstance(t, Variable) else convert_to_tensor(t) for t in given]
         ids = as_indices(ids, "ids")

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.tf.framework import GraphKeys
 from shardloop.tf.framework.state import get_global_step
-from shardloop.tf.framework.variables import as_variable
+from shardloop.tf.framework.variables import Variable, as_variable
 
 
-def _spellings(name: str) -> Any:
+def hook_spellings(name: str) -> Any:
     return export(f"estimator.{name}", v1=[f"train.{name}"])
 
 
-@_spellings("SessionRunArgs")
+@hook_spellings("SessionRunArgs")
 class SessionRunArgs(NamedTuple):
     """What a hook adds to a run."""
 
@@ -22,14 +23,14 @@ class SessionRunArgs(NamedTuple):
     options: Any = None
 
 
-@_spellings("SessionRunValues")
+@hook_spellings("SessionRunValues")
 class SessionRunValues(NamedTuple):
     results: Any
     options: Any
     run_metadata: Any
 
 
-@_spellings("SessionRunContext")
+@hook_spellings("SessionRunContext")
 class SessionRunContext:
     """One run, as its hooks see it. Running `session` directly involves no hooks."""
 
@@ -42,7 +43,7 @@ class SessionRunContext:
         self.stop_requested = True
 
 
-@_spellings("SessionRunHook")
+@hook_spellings("SessionRunHook")
 class SessionRunHook:
     """Its methods are called in this order. Only `begin` may add ops."""
 
@@ -62,8 +63,39 @@ class SessionRunHook:
         pass
 
 
-@_spellings("StopAtStepHook")
-class StopAtStepHook(SessionRunHook):
+class NativeHook(SessionRunHook):
+    """Passes each call on to a hook of the library's, which `begin` makes."""
+
+    _hook: _core.Hook
+
+    def _enter(self, session: Any) -> _core.Session:
+        # For what the library calls back meanwhile.
+        self._session = session
+        return session._engine
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        self._hook.after_create_session(self._enter(session))
+
+    def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
+        if self._hook.after_run(self._enter(run_context.session), []):
+            run_context.request_stop()
+
+    def end(self, session: Any) -> None:
+        self._hook.end(self._enter(session))
+
+
+def needed_global_step(hook: str) -> Variable:
+    found = get_global_step()
+    if found is None:
+        raise RuntimeError(f"Global step should be created to use {hook}.")
+    step = as_variable(found)
+    _core.set_global_step(step)
+    step.graph.get_collection_ref(GraphKeys.GLOBAL_STEP)[:] = [step]
+    return step
+
+
+@hook_spellings("StopAtStepHook")
+class StopAtStepHook(NativeHook):
     """Stops at `last_step`, or `num_steps` after the step at which the first session starts."""
 
     def __init__(self, num_steps: Any = None, last_step: Any = None) -> None:
@@ -72,24 +104,15 @@ class StopAtStepHook(SessionRunHook):
         self._num_steps, self._last_step = num_steps, last_step
 
     def begin(self) -> None:
-        step = get_global_step()
-        if step is None:
-            raise RuntimeError("Global step should be created to use StopAtStepHook.")
+        step = self._global_step_tensor = needed_global_step("StopAtStepHook")
         relative = self._num_steps is not None
         # A count is often written as 1e6, or as the result of a division.
         count = math.ceil(min(self._num_steps if relative else self._last_step, 2**62))
-        self._hook = _core.StopAtStepHook(count, relative, as_variable(step))
+        self._hook = _core.StopAtStepHook(count, relative, step)
         self._hook.begin(step.graph)
 
-    def after_create_session(self, session: Any, coord: Any) -> None:
-        self._hook.after_create_session(session._engine)
 
-    def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
-        if self._hook.after_run(run_context.session._engine):
-            run_context.request_stop()
-
-
-@_spellings("FinalOpsHook")
+@hook_spellings("FinalOpsHook")
 class FinalOpsHook(SessionRunHook):
     """Runs `final_ops` at the end. Until then, `final_ops_values` is None."""
 
@@ -106,7 +129,7 @@ class FinalOpsHook(SessionRunHook):
             self._final_ops_values = session.run(self._final_ops, self._final_ops_feed_dict)
 
 
-@_spellings("FeedFnHook")
+@hook_spellings("FeedFnHook")
 class FeedFnHook(SessionRunHook):
     """Adds what `feed_fn` returns to the feeds of each run."""
 

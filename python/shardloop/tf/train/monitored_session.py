@@ -13,12 +13,10 @@ from shardloop.tf.framework import Graph, get_default_graph
 from shardloop.tf.framework.errors import OutOfRangeError
 from shardloop.tf.train.coordinator import Coordinator
 from shardloop.tf.train.hooks import SessionRunArgs, SessionRunContext, SessionRunValues
-from shardloop.tf.train.scaffold import (
-    ChiefSessionCreator,
-    Scaffold,
-    WorkerSessionCreator,
-    refuse_files,
-)
+from shardloop.tf.train.scaffold import ChiefSessionCreator, Scaffold, WorkerSessionCreator
+from shardloop.tf.train.training_hooks import CheckpointSaverHook, StepCounterHook, SummarySaverHook
+
+USE_DEFAULT = export("python.training.monitored_session.USE_DEFAULT")(object())
 
 
 class _Run(threading.local):
@@ -236,23 +234,40 @@ def MonitoredTrainingSession(
     scaffold: Scaffold | None = None,
     hooks: Iterable[Any] | None = None,
     chief_only_hooks: Iterable[Any] | None = None,
-    save_checkpoint_secs: Any = None,
-    save_summaries_steps: Any = None,
-    save_summaries_secs: Any = None,
+    save_checkpoint_secs: Any = USE_DEFAULT,
+    save_summaries_steps: Any = USE_DEFAULT,
+    save_summaries_secs: Any = USE_DEFAULT,
     config: Any = None,
     stop_grace_period_secs: float = 120,
     log_step_count_steps: int = 100,
     max_wait_secs: float = 7200,
-    save_checkpoint_steps: Any = None,
+    save_checkpoint_steps: Any = USE_DEFAULT,
     summary_dir: Any = None,
     save_graph_def: bool = True,
 ) -> MonitoredSession:
-    """The arguments on saving and logging have no effect without a directory, which is refused."""
+    """The chief restores from `checkpoint_dir`, and saves there every 600 seconds. It writes
+    summaries every 100 steps. A period of None or 0 turns either off."""
+    scaffold = scaffold or Scaffold()
     if not is_chief:
         worker = WorkerSessionCreator(scaffold, master, config, max_wait_secs)
         return MonitoredSession(worker, hooks, stop_grace_period_secs)
-    refuse_files(summary_dir=summary_dir)
+    own = list(chief_only_hooks or ())
+    if summary_dir := summary_dir or checkpoint_dir:
+        if (log_step_count_steps or 0) > 0:
+            own.append(StepCounterHook(log_step_count_steps, output_dir=summary_dir))
+        if period := _period(save_summaries_steps, save_summaries_secs, save_steps=100):
+            own.append(SummarySaverHook(output_dir=summary_dir, scaffold=scaffold, **period))
+    period = _period(save_checkpoint_steps, save_checkpoint_secs, save_secs=600)
+    if checkpoint_dir and period:
+        period["save_graph_def"] = save_graph_def
+        own.append(CheckpointSaverHook(checkpoint_dir, scaffold=scaffold, **period))
     chief = ChiefSessionCreator(scaffold, master, config, checkpoint_dir)
-    return MonitoredSession(
-        chief, [*(chief_only_hooks or ()), *(hooks or ())], stop_grace_period_secs
-    )
+    return MonitoredSession(chief, [*own, *(hooks or ())], stop_grace_period_secs)
+
+
+def _period(steps: Any, secs: Any, **default: int) -> dict[str, Any]:
+    """The arguments for a hook, or none if it is not wanted."""
+    if steps is USE_DEFAULT and secs is USE_DEFAULT:
+        return default
+    given = {"save_steps": steps, "save_secs": secs}
+    return {name: v for name, v in given.items() if v not in (USE_DEFAULT, None) and v > 0}

@@ -16,6 +16,7 @@ from shardloop.tf.framework import (
 )
 from shardloop.tf.framework.control_flow import group
 from shardloop.tf.framework.initializers import Zeros
+from shardloop.tf.framework.partitions import share_partition
 from shardloop.tf.framework.variable_scopes import get_variable, variable_scope
 from shardloop.tf.framework.variables import as_variable, create_variable, is_resource_variable
 from shardloop.tf.ops.casts import cast
@@ -79,6 +80,7 @@ class ExponentialMovingAverage:
                 use_resource=is_resource_variable(source) if kept else scope.use_resource,
             )
         if kept:
+            share_partition(source, average)
             source.graph.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, source)
         return average
 

@@ -1,5 +1,6 @@
 """The base of TensorFlow 1's optimisers. C++ drives an update, and calls the methods here."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,7 +26,9 @@ from shardloop.tf.framework.eager import executing_eagerly_outside_functions
 from shardloop.tf.framework.gradients import gradients
 from shardloop.tf.framework.graph import graph_of
 from shardloop.tf.framework.initializers import Zeros
+from shardloop.tf.framework.partitions import share_partition
 from shardloop.tf.framework.tape import GradientTape
+from shardloop.tf.framework.trackable import resume_restores, waiting_restores
 from shardloop.tf.framework.variables import as_variable, is_resource_variable
 
 Pairs = list[tuple[Any, Any]]
@@ -140,7 +143,17 @@ class Optimizer:
             ]
             if in_replica():
                 found = [all_reduce("SUM", gradient) for gradient in found]
+            if waiting_restores and (graph.is_eager or graph.building_function):
+                # Slots that a checkpoint holds get their values before their first use.
+                self._create_slots(
+                    [v for g, v in zip(found, variables, strict=True) if g is not None]
+                )
+                resume_restores(self)
             train_op = _core.apply_gradients(graph, self, found, variables, step, name)
+        for part in (variable for variable in variables if variable._save_slice_info is not None):
+            for slot in (self.get_slot(part, slot_name) for slot_name in self.get_slot_names()):
+                if slot is not None:
+                    share_partition(part, slot)
         graph.add_to_collection(GraphKeys.TRAIN_OP, train_op)
         return train_op
 
@@ -153,6 +166,12 @@ class Optimizer:
     def variables(self) -> list[Variable]:
         """The optimiser's own, in the default graph."""
         return sorted(self._slot_store.variables(get_default_graph()), key=lambda v: v.name)
+
+    def _trackable_children(self) -> dict[str, Any]:
+        """Its variables that are no slots, under the names that they were asked for by."""
+        names = (re.sub(r".*/|_\d+$", "", variable.op.name) for variable in self.variables())
+        found = {name: self._get_non_slot_variable(name) for name in names}
+        return {name: variable for name, variable in found.items() if variable is not None}
 
     # What C++ calls.
 
