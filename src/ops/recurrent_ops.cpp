@@ -15,14 +15,14 @@ constexpr TypeSet kRecurrentTypes{DType::kFloat32};
 constexpr std::array kDifferentiableInputs{ir::kRecurX, ir::kRecurKernel, ir::kRecurRecurrent,
                                            ir::kRecurBias, ir::kRecurState};
 
-ir::RecurrentCell cell_of(const Attrs& attrs) {
+ir::RecurrentCell formula_of(const Attrs& attrs) {
   return {cell_kind(std::get<std::string>(attrs.at("cell"))),
           std::get<bool>(attrs.at("hard_gates")), std::get<bool>(attrs.at("backwards"))};
 }
 
 // The shape of each input of RecurrenceGrad, after checking those that `op` has.
 std::vector<Shape> recurrence_shapes(const OpUse& op) {
-  const ir::RecurrentCell cell = cell_of(op.attrs());
+  const ir::RecurrentCell cell = formula_of(op.attrs());
   const auto size = [&](int input, int rank, int axis) {
     op.expect_rank(input, rank);
     return op.shape(input).has_rank() ? op.shape(input)[axis] : kUnknown;
@@ -83,7 +83,7 @@ Gradients recurrence_gradient(const GradientContext& c) {
 
 // The sequence and the last state, by way of loops.
 std::vector<Value> recurrence_as_loops(const std::vector<Value>& in, const Attrs& attrs) {
-  const ir::RecurrentCell formula = cell_of(attrs);
+  const ir::RecurrentCell formula = formula_of(attrs);
   const std::vector<Value> kernels = unstack(in[ir::kRecurRecurrent]);
   Operands sequences;
   Operands states;
@@ -139,7 +139,7 @@ void define_recurrent_ops(OpTable& table) {
       .attrs = attrs,
       .infer = infer_recurrence,
       .gradient = recurrence_gradient,
-      .lower = [](const Lowering& op) { return ir::recur(cell_of(op.attrs()), op.values); },
+      .lower = [](const Lowering& op) { return ir::recur(formula_of(op.attrs()), op.values); },
   });
   add_inputs({"sequence", "saved", "sequence_gradient", "state_gradient"});
   table.push_back({
@@ -148,7 +148,7 @@ void define_recurrent_ops(OpTable& table) {
       .attrs = attrs,
       .infer = infer_recurrence_gradient,
       .gradient = recurrence_second_gradient,
-      .lower = [](const Lowering& op) { return ir::recur_back(cell_of(op.attrs()), op.values); },
+      .lower = [](const Lowering& op) { return ir::recur_back(formula_of(op.attrs()), op.values); },
   });
 }
 

@@ -16,7 +16,7 @@ def run(fetches, feeds=None):
 def op_types(layer, **arguments):
     with tf.Graph().as_default() as graph:
         layer(tf.placeholder(tf.float32, [None, None, 2]), **arguments)
-        added = [op for op in graph.get_operations() if "Initializer" not in op.name]
+        added = [op for op in graph.get_operations() if "/recurrent/" in op.name]
         return [op.type for op in added if op.type in ("Recurrence", "While")]
 
 
@@ -34,19 +34,20 @@ def test_usual_layers_are_one_kernel_and_others_a_loop():
 
 
 @pytest.mark.parametrize(
-    ("make", "same_at_each_step"),
+    ("make", "share", "same_at_each_step"),
     [
-        (lambda: layers.GRU(3, dropout=0.5), False),
-        (lambda: tf.keras.layers.LSTM(3, dropout=0.5), True),
-        (lambda: layers.RNN([layers.GRUCell(3, dropout=0.5)]), True),
+        (lambda: layers.GRU(3, dropout=0.5), 0.5, False),
+        # Each of the three gates has its own choice.
+        (lambda: tf.keras.layers.GRU(3, dropout=0.8), 0.8**3, True),
+        (lambda: layers.RNN([layers.GRUCell(3, dropout=0.5)]), 0.5, True),
     ],
 )
-def test_dropout_hides_inputs_as_in_keras(make, same_at_each_step):
+def test_dropout_hides_inputs_as_in_keras(make, share, same_at_each_step):
     x, training = tf.constant(sample(50, 3, 8)), tf.placeholder(tf.bool, [])
     (gradient,) = tf.gradients(make()(x, training=training), x)
     hidden = run(gradient, {training: True}) == 0
     # At least 400 choices, so 0.15 is six deviations.
-    assert abs(hidden.mean() - 0.5) < 0.15
+    assert abs(hidden.mean() - share) < 0.15
     assert np.array_equal(hidden[:, 0], hidden[:, 1]) == same_at_each_step
     assert np.all(run(gradient, {training: False}) != 0)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import TensorShape, convert_to_tensor, nest
 from shardloop.tf.keras.layer import Layer
@@ -140,14 +139,8 @@ class Bidirectional(Layer):
             for state in part._starting_states(x, own)
         ]
         cells = [part.cell._described(x, [], []) for part in self._parts()]
-        (sequence,), (output,), last = _core.run_cells(
-            x.graph,
-            x,
-            cells,
-            start,
-            steps.step_mask(mask, False),
-            bool(self.return_sequences),
-            False,
+        sequence, output, last = steps.run_cells(
+            x, cells, start, steps.step_mask(mask, False), self.return_sequences, False
         )
         joined = sequence if self.return_sequences else output
         if self.merge_mode == "concat":

@@ -14,6 +14,7 @@ from shardloop.tf.framework import (
 from shardloop.tf.keras import activations
 from shardloop.tf.keras.layer import Layer
 from shardloop.tf.keras.layers.steps import (
+    CellParts,
     accepts,
     as_cell,
     as_states,
@@ -130,7 +131,7 @@ class KnownCell(AbstractRNNCell):
             self._factors.found[recurrent] = [first, *(f for f in rest if f is not None)]
         return self._factors.found[recurrent]
 
-    def _prepared(self, x: Tensor, state: Tensor, training: Any) -> tuple[Tensor, tuple[Any, ...]]:
+    def _prepared(self, x: Tensor, state: Tensor, training: Any) -> tuple[Tensor, CellParts]:
         """`x`, of one step or all, after any dropout that the gates share; and the cell for C++."""
         by_gate: list[Tensor] = []
         if self.dropout:
@@ -144,15 +145,16 @@ class KnownCell(AbstractRNNCell):
 
     def _described(
         self, x: Tensor, input_factors: list[Tensor], state_factors: list[Tensor]
-    ) -> tuple[Any, ...]:
+    ) -> CellParts:
         def own(function: Any, *known: str) -> Any:
             return None if any(is_activation(function, name) for name in known) else function
 
         gate = getattr(self, "recurrent_activation", None)
-        weights = (self.kernel, self.recurrent_kernel, self.bias)
-        return (
+        return CellParts(
             self._kind,
-            *(None if w is None else cast(convert_to_tensor(w), x.dtype) for w in weights),
+            cast(convert_to_tensor(self.kernel), x.dtype),
+            cast(convert_to_tensor(self.recurrent_kernel), x.dtype),
+            None if self.bias is None else cast(convert_to_tensor(self.bias), x.dtype),
             is_activation(gate, "hard_sigmoid"),
             own(self.activation, "tanh"),
             own(gate, "sigmoid", "hard_sigmoid"),
@@ -264,10 +266,10 @@ class LSTMCell(KnownCell):
 
 
 GRUCellV1 = export(v1=["keras.layers.GRUCell"])(
-    with_defaults(GRUCell, recurrent_activation="hard_sigmoid", reset_after=False)
+    with_defaults(GRUCell, recurrent_activation="hard_sigmoid", implementation=1, reset_after=False)
 )
 LSTMCellV1 = export(v1=["keras.layers.LSTMCell"])(
-    with_defaults(LSTMCell, recurrent_activation="hard_sigmoid")
+    with_defaults(LSTMCell, recurrent_activation="hard_sigmoid", implementation=1)
 )
 
 

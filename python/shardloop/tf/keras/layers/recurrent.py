@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     Tensor,
@@ -216,8 +215,7 @@ class RNN(Layer):
             x, cell = x if factor is None else x * factor, self.cell._described(x, [], [])
         else:
             x, cell = self.cell._prepared(x, start[0], training)
-        (sequence,), (output,), last = _core.run_cells(x.graph, x, [cell], start, *masking)
-        return sequence, output, last
+        return steps.run_cells(x, [cell], start, *masking)
 
     def _keep(self, states: Any) -> None:
         if self.stateful:
@@ -417,8 +415,10 @@ class LSTM(_CellLayer):
 
 
 GRUV1 = export(v1=["keras.layers.GRU"])(
-    steps.with_defaults(GRU, recurrent_activation="hard_sigmoid", reset_after=False)
+    steps.with_defaults(
+        GRU, recurrent_activation="hard_sigmoid", implementation=1, reset_after=False
+    )
 )
 LSTMV1 = export(v1=["keras.layers.LSTM"])(
-    steps.with_defaults(LSTM, recurrent_activation="hard_sigmoid")
+    steps.with_defaults(LSTM, recurrent_activation="hard_sigmoid", implementation=1)
 )

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, nest
+from shardloop.tf.framework.eager import executing_eagerly
+from shardloop.tf.framework.function import function
 from shardloop.tf.keras.layer import Layer, signature_of
 from shardloop.tf.keras.serialization import deserialize
 from shardloop.tf.ops import layout, shapes
@@ -14,6 +16,20 @@ from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.constants import zeros
 
 T = TypeVar("T")
+
+
+class CellParts(NamedTuple):
+    """C++'s Cell. An activation is None where it is the usual one."""
+
+    kind: str
+    kernel: Tensor
+    recurrent_kernel: Tensor
+    bias: Tensor | None
+    hard_gates: bool
+    activation: Any
+    gate_activation: Any
+    input_dropout: list[Tensor]
+    state_dropout: list[Tensor]
 
 
 def with_defaults(base: type[T], **defaults: Any) -> type[T]:
@@ -27,7 +43,7 @@ def with_defaults(base: type[T], **defaults: Any) -> type[T]:
     )
 
     def construct(self: Any, *args: Any, **kwargs: Any) -> None:
-        given = signature.bind(self, *args, **kwargs).arguments
+        given = {*signature.bind(self, *args, **kwargs).arguments, *kwargs}
         missing = {name: value for name, value in defaults.items() if name not in given}
         base.__init__(self, *args, **kwargs, **missing)
 
@@ -52,9 +68,9 @@ def as_states(states: Any) -> list[Any]:
     return list(states) if isinstance(states, (list, tuple)) else [states]
 
 
-def map_sizes(function: Callable[[list[Any]], Any], sizes: Any) -> Any:
-    """Applies `function` to each size, which is a number or a TensorShape, as a list."""
-    return nest.map_structure(lambda size: function(TensorShape(size).as_list()), sizes)
+def map_sizes(make: Callable[[list[Any]], Any], sizes: Any) -> Any:
+    """Applies `make` to each size, which is a number or a TensorShape, as a list."""
+    return nest.map_structure(lambda size: make(TensorShape(size).as_list()), sizes)
 
 
 def output_size(cell: Any) -> Any:
@@ -109,6 +125,32 @@ def step_mask(mask: Any, time_major: bool) -> Tensor | None:
     return swap_time(live) if time_major else live
 
 
+def _traced(build: Callable[[], T]) -> T:
+    """A loop whose body calls back into Python needs a graph, even in eager mode."""
+    result: T = function(build)() if executing_eagerly() else build()
+    return result
+
+
+def run_cells(
+    x: Tensor,
+    cells: list[CellParts],
+    states: list[Tensor],
+    mask: Tensor | None,
+    zero_output_for_mask: bool,
+    backwards: bool,
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """As `run_steps`, for a built-in cell, or two whose outputs are joined."""
+
+    def build() -> list[list[Tensor]]:
+        return _core.run_cells(
+            x.graph, x, list(cells), states, mask, bool(zero_output_for_mask), bool(backwards)
+        )
+
+    calls_back = any(cell.activation or cell.gate_activation for cell in cells)
+    (sequence,), (output,), last = _traced(build) if calls_back else build()
+    return sequence, output, last
+
+
 def run_steps(
     step: Callable[[Any, Any], Any],
     inputs: Any,
@@ -132,8 +174,9 @@ def run_steps(
         structure = nest.map_structure(lambda _: 0, output)
         return [convert_to_tensor(value) for value in nest.flatten([output, after])]
 
-    sequences, outputs, last = _core.run_steps(
-        flat[0].graph, flat, flat_step, start, mask, bool(zero_output_for_mask), bool(backwards)
+    masking = (mask, bool(zero_output_for_mask), bool(backwards))
+    sequences, outputs, last = _traced(
+        lambda: _core.run_steps(flat[0].graph, flat, flat_step, start, *masking)
     )
     return (
         nest.pack_sequence_as(structure, sequences),
