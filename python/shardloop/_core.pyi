@@ -714,6 +714,20 @@ def initial_scaled(
 def matmul(
     graph: Graph, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, name: str | None, /
 ) -> Tensor: ...
+
+_WordRule = tuple[str, bool, str, bool]
+_WordCount = tuple[str, int, int]
+
+def split_text(text: str, rule: _WordRule, /) -> list[str]: ...
+def count_words(
+    texts: list[Any], rule: _WordRule, known: list[_WordCount], /
+) -> tuple[list[_WordCount], list[int]]: ...
+def number_text(
+    text: Any, rule: _WordRule, numbers: dict[Any, int], limit: int, unknown: int | None, /
+) -> list[int]: ...
+def place_sequences(
+    lengths: list[int], length: int | None, pad_end: bool, cut_end: bool, /
+) -> tuple[int, list[tuple[int, int, int]]]: ...
 def run_cells(
     graph: Graph,
     x: Tensor,

@@ -57,7 +57,11 @@ KINDS = {
 for kind, (cls, count) in KINDS.items():
     trial(kind, lambda c=cls: c(3), masked=False)
     trial(f"{kind}_masked", lambda c=cls: c(3, **WHOLE), states=[3] * count)
-    trial(f"{kind}_both_ways", lambda c=cls: layers.Bidirectional(c(3, **WHOLE)), states=[3] * 2 * count)
+    trial(
+        f"{kind}_both_ways",
+        lambda c=cls: layers.Bidirectional(c(3, **WHOLE)),
+        states=[3] * 2 * count,
+    )
     trial(f"{kind}_relu", lambda c=cls: c(3, activation="relu", go_backwards=True, **WHOLE))
 
 trial("last_output_of_a_padded_row", lambda: layers.GRU(3, return_state=True), states=[3])
