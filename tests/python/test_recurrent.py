@@ -43,9 +43,10 @@ def test_usual_layers_are_one_kernel_and_others_a_loop():
     ],
 )
 def test_dropout_hides_inputs_as_in_keras(make, share, same_at_each_step):
-    x, training = tf.constant(sample(50, 3, 8)), tf.placeholder(tf.bool, [])
+    x, training = tf.constant(sample(50, 3, 8) / 10), tf.placeholder(tf.bool, [])
     (gradient,) = tf.gradients(make()(x, training=training), x)
-    hidden = run(gradient, {training: True}) == 0
+    # At the first step a reset gate has no gradient anyway.
+    hidden = run(gradient, {training: True})[:, 1:] == 0
     # At least 400 choices, so 0.15 is six deviations.
     assert abs(hidden.mean() - share) < 0.15
     assert np.array_equal(hidden[:, 0], hidden[:, 1]) == same_at_each_step
