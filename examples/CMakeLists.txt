@@ -1,2 +1,4 @@
-add_executable(mnist mnist.cpp)
-target_link_libraries(mnist PRIVATE shardloop::shardloop)
+foreach(example mnist sentiment)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE shardloop::shardloop)
+endforeach()

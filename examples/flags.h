@@ -1,19 +1,12 @@
 #pragma once
 
-// The command line of the MNIST example.
+// The command line of the examples.
 
 #include <charconv>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <vector>
-
-inline constexpr const char* kUsage =
-    "usage: mnist --data DIR [--epochs N] [--cores N] [--seed N]\n"
-    "  --data    a folder with the four IDX files of MNIST or Fashion-MNIST, plain or gzip\n"
-    "  --epochs  passes over the training set (10)\n"
-    "  --cores   replicas, which must divide the batch of 1024 (8)\n"
-    "  --seed    for the initial weights and the order of the images (1)\n";
 
 struct Flags {
   std::string data;

@@ -15,6 +15,13 @@ namespace sl = shardloop;
 
 namespace {
 
+constexpr const char* kUsage =
+    "usage: mnist --data DIR [--epochs N] [--cores N] [--seed N]\n"
+    "  --data    a folder with the four IDX files of MNIST or Fashion-MNIST, plain or gzip\n"
+    "  --epochs  passes over the training set (10)\n"
+    "  --cores   replicas, which must divide the batch of 1024 (8)\n"
+    "  --seed    for the initial weights and the order of the images (1)\n";
+
 constexpr std::int64_t kBatch = 1024;
 
 // Gives the logits of uint8 images. Every call shares the same weights.

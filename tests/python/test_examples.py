@@ -72,3 +72,17 @@ def test_mnist_refuses_bad_arguments(mnist, arguments, cause):
     done = run(mnist, *arguments)
     assert done.returncode == 1
     assert cause in done.stderr
+
+
+def test_sentiment_tells_praise_from_blame(tmp_path):
+    program = ROOT / "build/dev/examples/sentiment"
+    if not program.exists():
+        pytest.skip("scripts/test builds the C++ example")
+    done = run(program, "--data", tmp_path)
+    assert done.returncode == 1
+    assert "no file matches" in done.stderr
+    for folder, verdict in (("neg", "dull"), ("pos", "fine")):
+        (tmp_path / folder).mkdir()
+        for number in range(80):
+            (tmp_path / folder / f"{number}.txt").write_text(f"Film {number} is {verdict}!")
+    assert accuracy(run(program, "--data", tmp_path, "--epochs=5").stdout) > 0.9
