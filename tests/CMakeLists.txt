@@ -30,6 +30,7 @@ shardloop_test(ops USES hwy::hwy)
 shardloop_test(compiler)
 shardloop_test(backend USES hwy::hwy)
 shardloop_test(runtime LABELS threads)
+shardloop_test(data LABELS threads)
 shardloop_test(nn)
 shardloop_test(train)
 

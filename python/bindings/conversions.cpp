@@ -93,6 +93,7 @@ void load(nb::handle object, Name& name) {
     nb::raise_type_error("a name must be a string, not %s", nb::repr(object).c_str());
   }
   name.text = object.is_none() ? "" : from_python<std::string>(object);
+  name.where = {};  // The line that counts is Python's.
 }
 
 void load(nb::handle object, DType& dtype) {

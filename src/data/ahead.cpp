@@ -22,6 +22,19 @@ using Lock = std::unique_lock<std::mutex>;
 // blocks, and is left to finish by itself.
 constexpr std::chrono::milliseconds kGrace{500};
 
+// What a buffer whose size the user did not choose may hold.
+constexpr std::int64_t kBufferBytes = std::int64_t{64} << 20;
+
+std::int64_t bytes_in(const Item& item) {
+  std::int64_t bytes = 0;
+  for (const Tensor& tensor : item) {
+    bytes += tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
+    if (tensor.dtype() != DType::kString) continue;
+    for (const std::string& text : tensor.data<std::string>()) bytes += std::ssize(text);
+  }
+  return bytes;
+}
+
 // Waking a thread takes microseconds, so the limit is some fifteen for each piece of work. One
 // slow spell may be a compilation, or another process's turn.
 constexpr int kSpellLength = 64;
@@ -32,7 +45,10 @@ constexpr int kSlowSpells = 3;
 class Crew {
  public:
   Crew(std::unique_ptr<Supply> supply, const Plan& plan, std::shared_ptr<Context> context)
-      : context_(std::move(context)), supply_(std::move(supply)), plan_(plan) {}
+      : context_(std::move(context)),
+        supply_(std::move(supply)),
+        plan_(plan),
+        capacity_(plan.capacity == kAutotune ? plan.threads : plan.capacity) {}
 
   void enlist() {
     const Lock lock(mutex_);
@@ -84,9 +100,9 @@ class Crew {
     slots_.erase(slot);
     // In a large buffer the threads rest until half of it is free, and so are woken seldom.
     const std::int64_t size = std::ssize(slots_);
-    const bool wakes = resting_ > 0 && (size < plan_.threads * 2 || size <= plan_.capacity / 2);
+    const bool wakes = resting_ > 0 && (size < plan_.threads * 2 || size <= capacity_ / 2);
     lock.unlock();
-    if (wakes && plan_.capacity > 0) emptied_.notify_all();
+    if (wakes && plan_.capacity != 0) emptied_.notify_all();
     if (error) std::rethrow_exception(error);
     return !ends;
   }
@@ -126,7 +142,7 @@ class Crew {
   Slot* begin_one(const Patience& patience) {
     Lock lock(mutex_);
     const auto has_room = [&] {
-      return std::ssize(slots_) < plan_.capacity || (wanted_ && slots_.empty());
+      return std::ssize(slots_) < capacity_ || (wanted_ && slots_.empty());
     };
     while (!ended_ && !patience.is_over()) {
       if (!taking_ && has_room()) {
@@ -163,7 +179,14 @@ class Crew {
     end_turn(task.ends);
     if (!task.ends && !slot->error) attempt([&] { supply_->work(task, thread, patience); });
     task.inputs.clear();
+    const std::int64_t bytes =
+        plan_.capacity == kAutotune && !slot->error && !task.ends ? bytes_in(task.item) : 0;
     Lock lock(mutex_);
+    if (bytes > 0) {
+      constexpr std::int64_t kMostForAThread = 16;
+      capacity_ =
+          std::clamp(kBufferBytes / bytes, plan_.threads + 1, kMostForAThread * plan_.threads);
+    }
     slot->done = true;
     ended_ = ended_ || task.ends;
     const bool wakes = wanted_;
@@ -183,6 +206,7 @@ class Crew {
   std::condition_variable emptied_;
   /// Until it is done, a slot's task and error belong to the thread that began it.
   std::list<Slot> slots_;
+  std::int64_t capacity_;
   int running_ = 0;
   int serving_ = 0;
   int resting_ = 0;

@@ -47,6 +47,7 @@ struct Plan {
   /// With none, the reader does the work.
   std::int64_t threads = 1;
   /// The most elements begun and not yet read. With 0, one is begun only when it is asked for.
+  /// With `kAutotune`, it follows from their size.
   std::int64_t capacity = 0;
   bool ordered = true;
   /// Whether the reader does the work until that proves slow enough to be worth handing over.

@@ -172,7 +172,6 @@ Dataset Dataset::batch(const Operand& size, const BatchOptions& options) const {
   const data::FunctionPtr vectorized = vectorize(*mapping->function);
   return builder.finish([mapping, vectorized, batching](const Scope& scope) {
     data::Plan plan = mapping->plan(scope);
-    plan.capacity = 2 * plan.threads;
     plan.ordered = true;
     return supplied(std::make_unique<data::MapBatch>(mapping, vectorized, batching, plan, scope),
                     plan, scope);

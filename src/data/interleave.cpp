@@ -116,10 +116,9 @@ class Interleave final : public Stream {
 
   // Gives spare threads to the datasets in the cycle, and then to those that will join it.
   void work_ahead(const Patience& patience) {
-    constexpr std::int64_t kLeastBuffer = 16;
     const auto start = [&](Member& member) {
       if (busy_ == threads_ || member.ahead || member.stream == nullptr) return;
-      member.stream = read_ahead(std::move(member.stream), std::max(block_, kLeastBuffer), scope_);
+      member.stream = read_ahead(std::move(member.stream), kAutotune, scope_);
       member.ahead = true;
       ++busy_;
       member.stream->ready();

@@ -70,7 +70,7 @@ Plan Mapping::plan(const Scope& scope) const {
     plan.threads = cpu_count() > 1 ? std::min(plan.threads, cpu_count()) : 0;
     plan.if_slow = true;
   }
-  plan.capacity = plan.if_slow ? 4 * plan.threads : plan.threads;
+  plan.capacity = plan.if_slow ? kAutotune : plan.threads;
   return plan;
 }
 

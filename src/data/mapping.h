@@ -15,7 +15,7 @@ struct Mapping {
   bool deterministic = true;
   bool may_end = false;
 
-  /// How to share the work out. The capacity counts elements.
+  /// How to share the work out.
   Plan plan(const Scope& scope) const;
   /// False if the function ends the dataset.
   bool apply(Caller& caller, const Item& input, std::int64_t index, Item& result,

@@ -23,8 +23,6 @@ using data::stream_of;
 
 namespace {
 
-constexpr std::int64_t kAutomaticPrefetch = 8;
-
 // Of a stage that keeps element `first` and every `stride`th after it.
 std::int64_t strided_cardinality(std::int64_t total, std::int64_t first, std::int64_t stride) {
   if (total < 0) return total;
@@ -199,7 +197,7 @@ Dataset Dataset::prefetch(const Operand& count) const {
   return builder.finish([input = builder.input, size](const Scope& scope) {
     const std::int64_t given = size.get(scope);
     if (given == 0) return input->open(scope);
-    return read_ahead(input->open(scope), given == kAutotune ? kAutomaticPrefetch : given, scope);
+    return read_ahead(input->open(scope), given, scope);
   });
 }
 

@@ -39,6 +39,13 @@ class WireReader {
 
   std::optional<WireField> next() {
     if (rest_.empty()) return std::nullopt;
+    // Nearly every field of an Example is delimited, and has a tag of one byte.
+    const auto tag = static_cast<std::uint8_t>(rest_[0]);
+    if ((tag & 0x87U) == static_cast<unsigned>(WireType::kDelimited) && tag >= 8U) {
+      rest_.remove_prefix(1);
+      return WireField{static_cast<std::uint32_t>(tag >> 3U), WireType::kDelimited,
+                       take_bytes(take_number())};
+    }
     const WireField field = take_field(0);
     if (field.type == WireType::kGroupEnd) reject("a group ends that never began");
     return field;
