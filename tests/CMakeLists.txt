@@ -24,7 +24,7 @@ function(shardloop_test folder)
 endfunction()
 
 shardloop_test(core)
-shardloop_test(io USES ZLIB::ZLIB)
+shardloop_test(io USES shardloop_proto ZLIB::ZLIB)
 shardloop_test(graph)
 shardloop_test(ops USES hwy::hwy)
 shardloop_test(compiler)

@@ -28,6 +28,17 @@ def _mount(text: str) -> tuple[str, str]:
     return prefix, folder
 
 
+def _add_mounts(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--mount",
+        type=_mount,
+        action="append",
+        default=[],
+        metavar="URL=DIR",
+        help="read and write paths under URL, such as gs://bucket, in the folder DIR",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="shardloop", description=shardloop.__doc__)
     parser.add_argument("--version", action="version", version=f"shardloop {shardloop.__version__}")
@@ -52,33 +63,59 @@ def _parser() -> argparse.ArgumentParser:
         choices=(1, 2),
         help="TensorFlow's dialect (default: 1 if the program uses a name that 2 lacks)",
     )
-    command.add_argument(
-        "--mount",
-        type=_mount,
-        action="append",
-        default=[],
-        metavar="URL=DIR",
-        help="read and write paths under URL, such as gs://bucket, in the folder DIR",
-    )
+    _add_mounts(command)
     command.add_argument(
         "script",
         nargs=argparse.REMAINDER,
         metavar="SCRIPT",
         help="a .py or .ipynb file. All that follows it is passed on",
     )
-    command.set_defaults(fail=command.error)
+    command.set_defaults(act=_run, fail=command.error)
+
+    command = commands.add_parser(
+        "inspect",
+        help="show what is in a checkpoint, a record file or an event file",
+        description="Shows what is in a checkpoint, a record or event file, or a run's folder.",
+        allow_abbrev=False,
+    )
+    _add_mounts(command)
+    command.add_argument("path", metavar="PATH")
+    command.set_defaults(act=_inspect)
     return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+def _run(options: argparse.Namespace) -> None:
     words = options.script[1:] if options.script[:1] == ["--"] else options.script
     if not words:
         options.fail("give the script or notebook to run")
-    for prefix, folder in options.mount:
-        shardloop.mount(prefix, folder)
     try:
         run(words[0], words[1:], options.tf, options.cores)
     except SourceError as error:
         print(f"shardloop: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    from shardloop import _core
+    from shardloop.tf.framework.errors import OpError
+
+    lines: list[bytes] = []
+    fault = None
+    try:
+        _core.inspect(os.fsencode(options.path), lines)
+    except OpError as error:
+        fault = f"shardloop: {error.message}"
+    try:
+        sys.stdout.buffer.writelines(line + b"\n" for line in lines)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `head`. Python would otherwise flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if fault:
+        sys.exit(fault)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    for prefix, folder in options.mount:
+        shardloop.mount(prefix, folder)
+    options.act(options)

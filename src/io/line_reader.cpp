@@ -51,6 +51,9 @@ std::optional<std::string_view> LineReader::take_line() {
     fail(ErrorCode::kDataLoss, "the compressed data is truncated, in line {}", count_ + 1);
   }
   if (long_line_.empty()) return std::nullopt;
+  if (count_ == 0 && long_line_.find('\r') < long_line_.size() - 1) {
+    invalid("its lines end in CR alone; save it with LF or CRLF");
+  }
   return long_line_;
 }
 

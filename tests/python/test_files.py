@@ -48,6 +48,12 @@ def test_text_in_another_encoding_is_refused_by_name(tmp_path):
         tf.gfile.GFile(tmp_path / "old.txt").readline()
 
 
+def test_lines_that_end_in_cr_alone_are_not_joined(tmp_path):
+    (tmp_path / "old.txt").write_bytes(b"a\rb\r")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="CR alone"):
+        tf.gfile.GFile(tmp_path / "old.txt").readlines()
+
+
 def test_other_libraries_take_a_gfile(bucket):
     with tf.gfile.GFile(f"{bucket}/a.npy", "wb") as file:
         np.save(file, np.arange(14))

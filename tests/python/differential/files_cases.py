@@ -64,6 +64,7 @@ table(
         sorted(gfile.glob(pattern))
         for pattern in ["d/*", "d/*/?.txt", "d/[ab]*", "d/[^a]*.txt", "none/*", "d/a.txt", "d/x"]
     ],
+    glob_without_a_folder=lambda: [gfile.glob("?"), gfile.glob("d"), gfile.glob("?/a*")],
     glob_of_a_list=lambda: gfile.glob(["d/e/*", "d/a*"]),
     walk=lambda: [(top, a, sorted(b)) for top, a, b in tf.gfile.Walk("d", in_order=False)],
     stat=lambda: [gfile.stat("d/a.txt").length, gfile.stat("d").is_directory],

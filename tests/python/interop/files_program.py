@@ -12,8 +12,8 @@ import tensorflow.compat.v1 as tf1
 import tensorflow.compat.v2 as tf
 
 COMPRESSIONS = ["", "ZLIB", "GZIP"]
-_NAMES = """float16 bfloat16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16
-    uint32 uint64 bool string qint8 quint8 qint16 quint16 qint32"""
+_NAMES = """float16 bfloat16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8
+    uint16 uint32 uint64 bool string qint8 quint8 qint16 quint16 qint32"""
 TYPES = _NAMES.split()
 RANDOM = np.random.RandomState(0)
 RECORDS = [b"", RANDOM.bytes(10), RANDOM.bytes(300_000), b"\0" * 70_000]

@@ -147,7 +147,13 @@ class GFile:
         return self._decode(data).replace("\r\n", "\n")
 
     def readline(self) -> Any:
-        line = self._past_mark().readline().replace(b"\r", b"")
+        is_first = self._reader is None or self._at_start
+        line = self._past_mark().readline()
+        if is_first and not self._binary and not line.endswith(b"\n") and b"\r" in line[:-1]:
+            raise errors.InvalidArgumentError(
+                None, None, f"{self.name}: its lines end in CR alone; save it with LF or CRLF"
+            )
+        line = line.replace(b"\r", b"")
         return line if self._binary else self._decode(line)
 
     def readlines(self) -> list[Any]:
