@@ -151,8 +151,9 @@ void EventWriter::add_session_log(SessionStatus status, std::int64_t step,
   proto::Event event = event_at(step);
   event.mutable_session_log()->set_status(static_cast<proto::SessionLog::SessionStatus>(status));
   event.mutable_session_log()->set_checkpoint_path(std::string(checkpoint_path));
-  std::string bytes = io::serialize_message(event);
   // A path need not be UTF-8, but an event with one that is not could never be read.
+  const google::protobuf::LogSilencer quiet;
+  std::string bytes = io::serialize_message(event);
   if (proto::Event again; !io::parse_message(bytes, again)) {
     event.mutable_session_log()->clear_checkpoint_path();
     bytes = io::serialize_message(event);

@@ -110,6 +110,8 @@ class Mounts final : public FileSystem {
   }
 
   Location locate(const std::string& given) {
+    // Refused here, since a message that held the whole path would end at the zero.
+    if (given.find('\0') != std::string::npos) invalid("{}: a zero byte follows", given.c_str());
     std::string path = without_file_scheme(given);
     const std::string_view root = io::url_root(path);
     const std::scoped_lock lock(mutex_);
