@@ -61,7 +61,7 @@ TEST_F(CheckpointTest, TablesRoundTripInAnyBlocks) {
 
 TEST_F(CheckpointTest, ATableMayNotUnpackWithoutBound) {
   io::SortedTable table;
-  for (char last = 'a'; last < 'q'; ++last) table[std::string(1 << 20, 'k') + last];
+  for (int i = 0; i < 320; ++i) table[std::string(1 << 16, 'k') + std::to_string(i)];
   const std::string bytes = io::encode_table(table, {1 << 30, true});
   EXPECT_TRUE(fails(ErrorCode::kDataLoss, {"unpacks to more"}, [&] { io::decode_table(bytes); }));
 }

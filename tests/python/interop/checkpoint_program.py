@@ -8,9 +8,11 @@ import tensorflow.compat.v2 as tf2
 
 NAMES = """
     float16 bfloat16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 uint16 uint32
-    uint64 qint8 quint8 qint16 quint16 qint32 bool string
+    uint64 qint8 quint8 qint32 bool string
 """
 TYPES = NAMES.split()
+# TensorFlow stores these, but has no variables of them.
+RAW_TYPES = ["qint16", "quint16"]
 # The keys of parts spell offsets in one, two and three bytes.
 TABLE = np.arange(9000 * 4, dtype=np.float32).reshape(9000, 4)
 
@@ -30,7 +32,7 @@ def tensors():
     shapes = [(), (0, 3), (2, 3)]
     found = {f"{t}/é{i}": (t, any_bits(t, s)) for t in TYPES for i, s in enumerate(shapes)}
     # Enough to fill several blocks of the index.
-    return found | {f"{i}/{'long' * 500}": ("int32", np.int32(i)) for i in range(150)}
+    return found | {f"{i}/{'long' * 10000}": ("int32", np.int32(i)) for i in range(15)}
 
 
 def variables(parts, axis):
@@ -73,6 +75,26 @@ def check_by_name(folder):
             assert same(found, wanted[key][1]), key
 
 
+def write_raw(folder):
+    with tf.Graph().as_default(), tf.Session() as session:
+        values = [tf.placeholder(kind, [2, 3]) for kind in RAW_TYPES]
+        feeds = {value: any_bits(value.dtype.name, (2, 3)) for value in values}
+        if __name__ == "__main__":
+            names = {"tensor_names": RAW_TYPES, "shape_and_slices": ["", ""]}
+            session.run(tf.raw_ops.SaveV2(prefix=f"{folder}/raw", tensors=values, **names), feeds)
+        else:
+            saver = tf.train.Saver({value.dtype.name: tf.Variable(value) for value in values})
+            session.run(tf.global_variables_initializer(), feeds)
+            saver.save(session, f"{folder}/raw")
+
+
+def check_raw(folder):
+    reader = tf.train.load_checkpoint(f"{folder}/raw")
+    for kind in RAW_TYPES:
+        assert reader.get_variable_to_dtype_map()[kind].name == kind
+        assert same(reader.get_tensor(kind), any_bits(kind, (2, 3)))
+
+
 class Part(tf2.Module):
     def __init__(self, value):
         self.weight = tf2.Variable([value, 2 * value])
@@ -104,10 +126,13 @@ def check_objects(folder):
     assert int(checkpoint.save_counter) == 3
 
 
+WRITERS = write_by_name, write_raw, write_objects
+CHECKS = check_by_name, check_raw, check_objects
+
 if __name__ == "__main__":
     ours, theirs = sys.argv[1:]
-    for work in (write_by_name, write_objects):
+    for work in WRITERS:
         work(theirs)
-    for work in (check_by_name, check_objects):
+    for work in CHECKS:
         work(ours)
     print("read")
