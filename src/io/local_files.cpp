@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <filesystem>
+#include <future>
 #include <system_error>
 #include <utility>
 
@@ -139,8 +141,8 @@ class LocalWritableFile final : public WritableFile {
  public:
   LocalWritableFile(const std::string& path, WriteMode mode)
       : path_(path),
-        descriptor_(system_path(path), O_WRONLY | O_CREAT | flags_of_mode(mode),
-                    "create the file") {}
+        descriptor_(system_path(path), O_WRONLY | O_CREAT | flags_of_mode(mode), "create the file"),
+        syncs_early_(mode == WriteMode::kCreate) {}
   ~LocalWritableFile() override { drain(); }
 
   void write(std::string_view bytes) override {
@@ -161,6 +163,8 @@ class LocalWritableFile final : public WritableFile {
 
   void sync() override {
     flush();
+    await_background();
+    check();
     failure_ = descriptor_.sync();
     check();
   }
@@ -168,6 +172,7 @@ class LocalWritableFile final : public WritableFile {
   void close() override {
     if (descriptor_.number() < 0) return;
     drain();
+    await_background();
     const int closing = descriptor_.release();
     if (failure_ == 0) failure_ = closing;
     if (failure_ != 0) check();
@@ -197,16 +202,31 @@ class LocalWritableFile final : public WritableFile {
         failure_ = errno;
       }
     }
-    if (unstarted_ < kWriteBackBytes) return;
-    // Sets the disk to work now, so that little is left for `sync`, which reports any failure.
-    sync_file_range(descriptor_.number(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    if (syncs_early_ && unstarted_ >= kWriteBackBytes) sync_in_background();
+  }
+
+  // Leaves little for `sync`. Merely starting the write-back would not empty the disk's own cache.
+  void sync_in_background() {
+    using std::chrono::seconds;
+    if (syncing_.valid() && syncing_.wait_for(seconds(0)) != std::future_status::ready) return;
+    await_background();
+    syncing_ = std::async(std::launch::async, [this] { return descriptor_.sync(); });
     unstarted_ = 0;
+  }
+
+  // The system reports a failure only once.
+  void await_background() {
+    const int failure = syncing_.valid() ? syncing_.get() : 0;
+    if (failure_ == 0) failure_ = failure;
   }
 
   std::string path_;
   Descriptor descriptor_;
   std::string buffer_;
+  /// A file that must be new is one that is about to be synced and published.
+  bool syncs_early_;
   std::size_t unstarted_ = 0;
+  std::future<int> syncing_;
   int failure_ = 0;
 };
 
