@@ -63,7 +63,7 @@ def test_restoring_never_repeats_random_numbers(tmp_path):
         session.run([tf.global_variables_initializer(), draw])
         path = saver.save(session, tmp_path / "m")
         assert len({saver.restore(session, path) or session.run(draw) for _ in range(3)}) == 3
-    assert tf.train.list_variables(path) == [("Variable", [])]
+    assert tf.train.NewCheckpointReader(path).debug_string() == b"Variable (DT_INT32) []\n"
 
 
 def test_errors_say_what_was_meant(tmp_path):

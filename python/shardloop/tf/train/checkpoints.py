@@ -6,7 +6,7 @@ import os
 import posixpath
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from shardloop import _core
 from shardloop.exports import export
@@ -17,6 +17,7 @@ from shardloop.tf.framework.partitions import PartitionedVariable
 from shardloop.tf.framework.variables import EagerVariable, as_variable
 
 STATE_FILE = "checkpoint"
+_Function = TypeVar("_Function")
 
 protos.export_messages("python.training.checkpoint_state_pb2", "CheckpointState")
 protos.export_messages("core.protobuf.trackable_object_graph_pb2", "TrackableObjectGraph")
@@ -72,13 +73,14 @@ class CheckpointReader:
         return self._reader.read(os.fsdecode(tensor_str))
 
     def debug_string(self) -> bytes:
+        types = protos.message("BundleEntryProto").DESCRIPTOR.fields_by_name["dtype"].enum_type
         return "".join(
-            f"{key} ({protos.DataType.Name(number)}) [{','.join(map(str, shape))}]\n"
+            f"{key} ({types.values_by_number[number].name}) [{','.join(map(str, shape))}]\n"
             for key, (number, shape) in self._stored.items()
         ).encode()
 
 
-def _spellings(name: str) -> Any:
+def _spellings(name: str) -> Callable[[_Function], _Function]:
     return export(f"train.{name}", f"contrib.framework.{name}")
 
 
