@@ -16,8 +16,9 @@
 
 namespace shardloop {
 
-/// Runs `computation` once for each list of inputs. The lists must agree in types, and in shapes
-/// when run. Gives each replica's values, with the op that runs them all. Does not nest.
+/// Runs `computation` once for each list of inputs. The lists must agree in types and in what is
+/// known of their shapes; if a run finds the shapes unequal, it goes op by op. Gives each replica's
+/// values, with the op that runs them all. Does not nest.
 std::vector<Results> replicate(const Graph& graph, const Computation& computation,
                                const std::vector<std::vector<Value>>& inputs,
                                const Name& name = {});

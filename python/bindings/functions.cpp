@@ -1,6 +1,6 @@
 // Traced functions, tapes and custom gradients.
 
-#include <optional>
+#include <algorithm>
 #include <utility>
 
 #include "eager.h"
@@ -105,6 +105,10 @@ void define_tapes(nb::module_& module) {
 
 void bind_functions(nb::module_& module) {
   define_tapes(module);
+  module.def("has_random_ops", [](const Graph& graph) {
+    return std::ranges::any_of(graph::Access::data(graph).nodes,
+                               [](const graph::Node& node) { return node.def->random; });
+  });
   nb::class_<eager::Function>(module, "Function")
       .def("__init__",
            [](eager::Function* self, const Graph& graph, const std::vector<Value>& inputs,

@@ -85,9 +85,10 @@ TEST_P(ReplicasTest, MisuseIsRefused) {
 
   const Value a = placeholder(graph, DType::kFloat32);
   const Value b = placeholder(graph, DType::kFloat32);
-  const Results uneven = replicate(graph, same, {{a}, {b}})[1];
-  EXPECT_TRUE(refuses({"[1]", "[2]"},
-                      [&] { start().run(uneven, {{a, floats({1})}, {b, floats({1, 2})}}); }));
+  const Computation sum = [](const Values& in) { return cross_replica_sum(in[0]); };
+  const Results uneven = replicate(graph, sum, {{a}, {b}})[1];
+  EXPECT_TRUE(fails(ErrorCode::kUnimplemented, {"needs a shape"},
+                    [&] { start().run(uneven, {{a, floats({1})}, {b, floats({1, 2})}}); }));
 }
 
 TEST_P(ReplicasTest, EachWritesItsOwnCopyAndReplicaZerosIsKept) {

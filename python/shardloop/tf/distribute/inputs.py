@@ -120,7 +120,9 @@ class DistributedIterator:
             parts = [element, *(self._next_or_empty(element) for _ in range(source.replicas - 1))]
         step = regroup(parts)
         for value in nest.flatten(step):
-            sizes = [getattr(part, "shape", TensorShape(None)).sizes for part in value.values]
+            sizes: list[Any] = [
+                getattr(part, "shape", TensorShape(None)).sizes for part in value.values
+            ]
             if isinstance(value.values[0], Tensor) and all(sizes) and sizes[-1][0] is None:
                 value.usual_rows = source.usual_rows
         return step

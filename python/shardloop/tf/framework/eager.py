@@ -146,7 +146,7 @@ class EagerTensor(Held, Tensor):  # type: ignore[misc]
     def eval(self, feed_dict: Any = None, session: Any = None) -> NoReturn:
         raise NotImplementedError("an eager tensor needs no session; use .numpy()")
 
-    def __len__(self) -> int:  # type: ignore[override]
+    def __len__(self) -> int:
         sizes = self._datum.sizes
         if not sizes:
             raise TypeError("Scalar tensor has no `len()`")

@@ -186,7 +186,7 @@ class Function:
         key = signature.key, strategy
         with self._lock:
             trace = self._traces.get(key)
-            if trace is not None and trace.seed_epoch == settings.seed_epoch:
+            if trace is not None and trace.is_current():
                 return trace
             if trace is None and key in self._traces:
                 raise PythonLoopError(f"{self.__name__} has a loop that only Python can run")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Signature:
         self._objects: list[weakref.ref[Any]] = []
         self.key = self._key(arguments)
 
-    def _key(self, value: Any) -> Hashable:
+    def _key(self, value: Any) -> Any:
         if isinstance(value, _PLAIN) and not isinstance(value, np.generic):
             return type(value), value
         if isinstance(value, (np.ndarray, np.generic)):
@@ -65,7 +65,7 @@ class Signature:
         except TypeError:
             return _Same(value)
         # One that is known by its identity need not be kept, since no call can follow its death.
-        if type(value).__hash__ is not object.__hash__ or not hasattr(value, "__weakref__"):
+        if hash(value) != object.__hash__(value) or not hasattr(value, "__weakref__"):
             return type(value), value
         self._objects.append(weakref.ref(value))
         return self._objects[-1]
@@ -129,7 +129,11 @@ class Trace:
             if output.graph is not graph:
                 raise TypeError(f"{name} returned {output!r}, which belongs to another graph")
         self.program = _core.Function(graph, self.inputs, (self.outputs, effects), settings.cores)
-        self.seed_epoch = settings.seed_epoch
+        self._seed_epoch = settings.seed_epoch if _core.has_random_ops(graph) else None
+
+    def is_current(self) -> bool:
+        """False if it draws random numbers, and the global seed has been set since it was made."""
+        return self._seed_epoch in (None, settings.seed_epoch)
 
     def __call__(self, tensors: list[Any]) -> Any:
         values = self.program.call(tensors)

@@ -384,7 +384,7 @@ def combine(aggregation: VariableAggregation, value: Tensor) -> Tensor:
     return op("Div", total, _core.region_replicas(graph) or 1)
 
 
-class EagerVariable(Held, ResourceVariable):  # type: ignore[misc]
+class EagerVariable(Held, ResourceVariable):
     """Its value belongs to the process, and any graph can reach it."""
 
     _live: ClassVar[weakref.WeakValueDictionary[int, EagerVariable]] = weakref.WeakValueDictionary()
