@@ -199,14 +199,15 @@ def numpy_training(batch):
     return w, table
 
 
-@pytest.mark.parametrize("style", ["outside", "loop", "iterator", "signature", "per_replica"])
-def test_a_last_batch_that_does_not_divide_trains_as_on_one_core(strategy, style):
+@pytest.mark.parametrize("style", ["outside", "loop", "iterator", "signature", "optional"])
+@pytest.mark.parametrize("whole_elements", [False, True])
+def test_a_last_batch_that_does_not_divide_trains_as_on_one_core(strategy, style, whole_elements):
     with strategy.scope():
         w, table = tf.Variable(tf.zeros(3)), tf.Variable(tf.zeros(5))
         rows = tf.Variable(0, aggregation=Aggregation.SUM, synchronization=ON_READ)
     optimizer = tf1.train.GradientDescentOptimizer(0.1)
     data = tf.data.Dataset.from_tensor_slices((X, IDS, Y.astype(np.float32)))
-    if style == "per_replica":
+    if whole_elements:
         batches = strategy.distribute_datasets_from_function(
             lambda context: data.batch(context.get_per_replica_batch_size(32))
         )
@@ -235,12 +236,55 @@ def test_a_last_batch_that_does_not_divide_trains_as_on_one_core(strategy, style
             run_next(iterator)
         with pytest.raises(tf.errors.OutOfRangeError):
             run_next(iterator)
+    elif style == "optional":
+
+        @tf.function
+        def run_any(iterator):
+            found = iterator.get_next_as_optional()
+            tf.cond(found.has_value(), lambda: run(found.get_value()), lambda: None)
+
+        iterator = iter(batches)
+        for _ in range(4):
+            run_any(iterator)
     else:
         signature = [batches.element_spec] if style == "signature" else None
         epoch(tf.function(run, input_signature=signature))
     assert rows.numpy() == len(X)
     for variable, want in zip([w, table], numpy_training(32), strict=True):
         assert_allclose(variable.numpy(), want, **CLOSE)
+
+
+def test_a_keras_model_in_a_custom_loop_trains_as_on_one_core(strategy):
+    ids = np.random.RandomState(0).randint(0, 9, (22, 4))
+    data = tf.data.Dataset.from_tensor_slices((ids, ids[:, 0] % 2)).batch(16)
+
+    def trained(strategy, weights):
+        layers = tf.keras.layers
+        with strategy.scope():
+            model = tf.keras.Sequential(
+                [tf.keras.Input([4]), layers.Embedding(9, 3), layers.GRU(3), layers.Dense(2)]
+            )
+            optimizer = tf.keras.optimizers.SGD(0.5, momentum=0.9)
+            mean = tf.keras.metrics.Mean()
+        weights[:] = weights or model.get_weights()
+        model.set_weights(weights)
+
+        def step(x, y):
+            with tf.GradientTape() as tape:
+                losses = tf.keras.losses.sparse_categorical_crossentropy(y, model(x), True)
+                loss = tf.nn.compute_average_loss(losses, global_batch_size=16)
+            variables = model.trainable_variables
+            optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+            mean.update_state(losses)
+
+        for batch in strategy.experimental_distribute_dataset(data):
+            strategy.run(step, batch)
+        return [*model.get_weights(), mean.result().numpy()]
+
+    start = []
+    alone = trained(tf.distribute.get_strategy(), start)
+    for got, want in zip(trained(strategy, start), alone, strict=True):
+        assert_allclose(got, want, **CLOSE)
 
 
 @pytest.mark.parametrize(

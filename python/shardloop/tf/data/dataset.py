@@ -84,8 +84,11 @@ class Dataset(structure.Structured):
         self._handle, self.element_spec, self._uses = handle, specs, uses
         self._graph = get_default_graph()
         self._options = Options()
+        # A guess at the size of its batches, for which a strategy compiles a faster step.
+        self._usual_rows: int | None = None
         for used in uses:
             if isinstance(used, Dataset):
+                self._usual_rows = self._usual_rows or used._usual_rows
                 self._options = self._options.merge(used._options)
                 self._graph = functions.graph_for(used._graph)
 
@@ -454,7 +457,9 @@ class Dataset(structure.Structured):
     ) -> Dataset:
         size, drops = count(batch_size), flag(drop_remainder)
         rows = TensorShape([arguments.known(size) if arguments.known(drops) else None])
-        return self._reshaped(self._handle.batch(size, drops), rows.concatenate)
+        batches = self._reshaped(self._handle.batch(size, drops), rows.concatenate)
+        batches._usual_rows = arguments.known(size)
+        return batches
 
     def padded_batch(
         self,
@@ -466,7 +471,9 @@ class Dataset(structure.Structured):
     ) -> Dataset:
         shapes, values = arguments.paddings(self.element_spec, padded_shapes, padding_values)
         handle = self._handle.padded_batch(count(batch_size), shapes, values, flag(drop_remainder))
-        return self._reshaped(handle, TensorShape)
+        batches = self._reshaped(handle, TensorShape)
+        batches._usual_rows = arguments.known(count(batch_size))
+        return batches
 
     def sparse_batch(self, batch_size: Any, row_shape: Any, name: Name = None) -> Dataset:
         if not isinstance(self.element_spec, TensorSpec):
