@@ -191,9 +191,12 @@ std::vector<SlotKind> slot_kinds(const UpdateRule& rule) {
 Gradient summed_over_replicas(const Gradient& gradient) {
   if (!gradient || replica_count(gradient.values.graph()) == 1) return gradient;
   if (!gradient.is_sparse()) return cross_replica_sum(gradient.values);
-  const Value row_shape = slice(shape(gradient.values), {1}, {-1});
-  return {reshape(all_gather(gradient.values), concat({{-1}, row_shape}, 0)),
-          reshape(all_gather(gradient.indices), {-1}), gradient.dense_shape};
+  // Replicas may have different numbers of rows.
+  const auto joined = [](const Value& own) {
+    const std::vector<Value> each = from_each_replica(own);
+    return concat({each.begin(), each.end()}, 0);
+  };
+  return {joined(gradient.values), joined(gradient.indices), gradient.dense_shape};
 }
 
 std::vector<Gradient> clipped(const OptimizerOptions& options, std::vector<Gradient> gradients) {
