@@ -147,9 +147,13 @@ def paddings(specs: Any, shapes: Any, values: Any) -> tuple[list[Any], list[Any]
     padded, scalars = [sizes(shape) for shape in wanted], []
     for spec, target, fill in zip(leaves, map(known_shape, padded), fills, strict=True):
         own, most = spec.shape.sizes, target.sizes
-        if None not in (own, most) and (
-            len(own) != len(most)
-            or any((a or 0) > b for a, b in zip(own, most, strict=True) if b is not None)
+        if (
+            own is not None
+            and most is not None
+            and (
+                len(own) != len(most)
+                or any((a or 0) > b for a, b in zip(own, most, strict=True) if b is not None)
+            )
         ):
             raise ValueError(f"a tensor of shape {spec.shape} cannot be padded to {target}")
         zero = {dtypes.string: "", dtypes.bool: False}.get(spec.dtype, 0)

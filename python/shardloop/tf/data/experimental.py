@@ -20,7 +20,7 @@ def _applying(method: Function) -> Callable[..., Transformation]:
     return lambda *args, **kwargs: lambda dataset: method(dataset, *args, **kwargs)
 
 
-for _name, _method in {
+_METHODS: dict[str, Function] = {
     "bucket_by_sequence_length": Dataset.bucket_by_sequence_length,
     "dense_to_sparse_batch": Dataset.sparse_batch,
     "enumerate_dataset": Dataset.enumerate,
@@ -30,7 +30,8 @@ for _name, _method in {
     "take_while": Dataset.take_while,
     "unbatch": Dataset.unbatch,
     "unique": Dataset.unique,
-}.items():
+}
+for _name, _method in _METHODS.items():
     _both(_name)(_applying(_method))
 
 _both("Counter")(Dataset.counter)

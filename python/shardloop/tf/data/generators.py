@@ -80,7 +80,7 @@ class Pass:
 
 def describe(error: BaseException) -> tuple[int, str] | None:
     """The code and message of one of `tf.errors`, which is all that passes through a pipeline."""
-    if not isinstance(error, errors.OpError):
+    if not isinstance(error, errors.OpError) or not error.error_code:
         return None
     cause = error.__cause__
     lines = traceback.format_tb(cause.__traceback__)[1:] if cause is not None else []
