@@ -142,6 +142,22 @@ def test_a_users_step_and_metric_see_each_row_once(eager):
     assert replicated[0]["added"] == replicated[0]["set"] == [70, 70]
 
 
+@pytest.mark.parametrize("form", ["plain", "distributed", "from a function"])
+def test_datasets_give_what_arrays_do(eager, form):
+    strategy, rows = tf.distribute.TPUStrategy(), (TOKENS[:64], LABELS[:64])
+    data = tf.data.Dataset.from_tensor_slices(rows).batch(2 if form == "from a function" else 16)
+    if form == "distributed":
+        data = strategy.experimental_distribute_dataset(data)
+    elif form == "from a function":
+        data = strategy.distribute_datasets_from_function(lambda _, own=data: own)
+    with strategy.scope():
+        model = sentiment()
+    wanted = sentiment().fit(*rows, 16, 2, shuffle=False, **QUIET).history
+    assert_close(model.fit(data, epochs=2, **QUIET).history, wanted)
+    with pytest.raises(ValueError, match="number of steps"):
+        model.fit(tf.data.Dataset.from_tensors(rows).repeat())
+
+
 def test_a_mean_loss_is_refused_in_a_programs_own_replicas(eager):
     with pytest.raises(ValueError, match="compute_average_loss"):
         tf.distribute.TPUStrategy().run(lambda: keras.losses.MeanSquaredError()(X, X))
@@ -382,11 +398,15 @@ def test_layers_in_a_graph_have_tensorflows_names():
         assert norm.get_weights()[1].any()
 
 
-def test_fit_in_graph_mode_agrees_with_eager_mode(eager):
+def test_fit_in_graph_mode_agrees_with_eager_mode(eager, tmp_path):
     def program():
         model = sentiment(keras.optimizers.legacy.Adam(0.01))
         history = model.fit(TOKENS, LABELS, epochs=2, shuffle=False, **QUIET).history
-        return history, model.get_weights(), model.predict(TOKENS, **QUIET)
+        outputs = model.predict(tf.data.Dataset.from_tensor_slices(TOKENS).batch(32), **QUIET)
+        model.save_weights(tmp_path / "weights")
+        again = sentiment()
+        again.load_weights(tmp_path / "weights")
+        return history, again.get_weights(), outputs
 
     with tf.Graph().as_default():
         in_graph = program()

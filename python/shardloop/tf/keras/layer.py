@@ -22,7 +22,6 @@ from shardloop.tf.framework import (
     convert_to_tensor,
     get_default_graph,
     init_scope,
-    name_scope,
     nest,
     op,
 )
@@ -45,6 +44,7 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "regularizer": regularizers.get,
     "constraint": constraints.get,
 }
+_PLAIN = frozenset({type(None), bool, int, float, str})
 
 
 class _Call(threading.local):
@@ -52,7 +52,6 @@ class _Call(threading.local):
 
     depth = 0
     training: Any = None
-    prefix: str | None = None  # Of the names of new weights.
     frozen = False
 
 
@@ -122,14 +121,14 @@ def shapes_of(tensors: Any) -> Any:
     return nest.map_structure(lambda x: getattr(x, "shape", None), tensors)
 
 
-def map_shapes(function: Callable[[TensorShape], Any], shapes: Any) -> Any:
+def _map_shapes(function: Callable[[TensorShape], Any], shapes: Any) -> Any:
     """For a structure in which a list or tuple of sizes is one shape."""
     if isinstance(shapes, dict):
-        return {key: map_shapes(function, shape) for key, shape in shapes.items()}
+        return {key: _map_shapes(function, shape) for key, shape in shapes.items()}
     if isinstance(shapes, (list, tuple)) and any(
         isinstance(item, (TensorShape, list, tuple, dict)) for item in shapes
     ):
-        return [map_shapes(function, shape) for shape in shapes]
+        return [_map_shapes(function, shape) for shape in shapes]
     return function(TensorShape(shapes))
 
 
@@ -139,7 +138,7 @@ def _held(value: Any) -> Iterator[Any]:
         yield value
     elif isinstance(value, (list, tuple, dict)):
         for item in value.values() if isinstance(value, dict) else value:
-            if not isinstance(item, (int, float, str)):
+            if type(item) not in _PLAIN:
                 yield from _held(item)
 
 
@@ -160,7 +159,7 @@ class Layer(base.Layer, Configurable, Module):
     # Attributes that refer to layers and variables without owning them.
     _UNTRACKED = frozenset(
         {"_given", "_inbound_nodes", "_weights_to_load", "_bound_functions", "_named_weights"}
-        | {"_trainable_weights", "_non_trainable_weights"}
+        | {"_trainable_weights", "_non_trainable_weights", "_added_metrics"}
     )
 
     def __init__(
@@ -212,9 +211,23 @@ class Layer(base.Layer, Configurable, Module):
 
     # What it holds.
 
+    def _attributes(self) -> list[Any]:
+        """The values that may hold layers or variables, in the order of the weights."""
+        own = vars(self).items()
+        return [x for key, x in own if type(x) not in _PLAIN and key not in self._UNTRACKED]
+
     def _held_items(self) -> list[Any]:
-        values = (value for key, value in vars(self).items() if key not in self._UNTRACKED)
-        return distinct(item for value in values for item in _held(value) if item is not self)
+        return distinct(x for value in self._attributes() for x in _held(value) if x is not self)
+
+    def _inner_variables(self) -> list[Any]:
+        """Child by child. A list or dict counts as one, and gives its trainable variables first."""
+        found = []
+        for value in self._attributes():
+            held = [x for x in _held(value) if x is not self and not isinstance(x, Variable)]
+            if isinstance(value, (list, tuple, dict)):
+                found += [w for x in held for w in x.trainable_variables]
+            found += [w for x in held for w in x.variables]
+        return distinct(found)
 
     def _children(self) -> list[Any]:
         """The layers, metrics and modules that it holds directly."""
@@ -292,7 +305,7 @@ class Layer(base.Layer, Configurable, Module):
         dtype = as_dtype(dtype or self.dtype or state.floatx()).base_dtype
         make = initializers.get(initializer or ("glorot_uniform" if dtype.is_floating else "zeros"))
         penalty = regularizers.get(regularizer)
-        with init_scope(), self._weights_scope():
+        with init_scope():
             weight = Variable(
                 lambda: make(tuple(sizes.as_list()), dtype=dtype),
                 trainable=not on_read if trainable is None else bool(trainable),
@@ -306,15 +319,10 @@ class Layer(base.Layer, Configurable, Module):
             state.uncollect(weight, GraphKeys.TRAINABLE_VARIABLES)
         self._own(state.tracked(weight))
         self._named_weights.setdefault(name or "Variable", weight)
-        resume_restores()
+        resume_restores(self)
         if callable(penalty):
             self._weight_losses.append(lambda: penalty(weight))
         return weight
-
-    def _weights_scope(self) -> contextlib.AbstractContextManager[Any]:
-        if _current.prefix is None:
-            return contextlib.nullcontext()
-        return state.exact_name_scope(_current.prefix)
 
     @property
     def trainable_weights(self) -> list[Any]:
@@ -327,7 +335,7 @@ class Layer(base.Layer, Configurable, Module):
         if self.trainable:
             inner = [w for child in children for w in child.non_trainable_variables]
         else:
-            inner = [w for child in children for w in child.variables]
+            inner = self._inner_variables()
             own = self._trainable_weights + own
         return distinct(self._in_order(own, inner))
 
@@ -380,7 +388,12 @@ class Layer(base.Layer, Configurable, Module):
 
     @property
     def metrics(self) -> list[Any]:
-        return [layer for layer in self._flatten_layers()[1:] if layer._is_metric]
+        found: list[Any] = []
+        for layer in self._flatten_layers():
+            found += (
+                [layer] if layer._is_metric and layer is not self else layer._added_metrics.values()
+            )
+        return found
 
     def add_update(self, updates: Any, inputs: Any = None) -> None:
         """Only in graph mode is there anything to keep: elsewhere an op that is added also runs."""
@@ -403,10 +416,20 @@ class Layer(base.Layer, Configurable, Module):
         return mask
 
     def compute_output_shape(self, input_shape: Any) -> Any:
-        with symbolic_graph().as_default(), calling(depth=1, prefix=""):
-            dtype = self.dtype or state.floatx()
-            inputs = map_shapes(lambda s: op("Placeholder", dtype=dtype, shape=s), input_shape)
+        with self._rehearsal(input_shape) as inputs:
             return shapes_of(self(inputs))
+
+    @contextlib.contextmanager
+    def _rehearsal(self, input_shape: Any) -> Iterator[Any]:
+        """Gives inputs for a call that only makes weights and shows shapes."""
+        with symbolic_graph().as_default(), calling(depth=1):
+            yield self._placeholders(input_shape)
+        if not inside_call():
+            self._forget_losses()
+
+    def _placeholders(self, shapes: Any) -> Any:
+        dtype = self.dtype or state.floatx()
+        return _map_shapes(lambda shape: op("Placeholder", dtype=dtype, shape=shape), shapes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if "_inbound_nodes" not in vars(self):
@@ -465,30 +488,36 @@ class Layer(base.Layer, Configurable, Module):
                 self._build_for(inputs)
             if self._autocast:
                 args[0] = nest.map_structure(self._in_own_dtype, inputs)
+            if (
+                self.dynamic
+                and state.eager_outside_functions()
+                and is_symbolic(nest.flatten(inputs)[0])
+            ):
+                return self._dynamic_outputs(inputs)
             outputs = self.call(*args, **kwargs)
             if self.activity_regularizer is not None:
                 self._regularize_activity(outputs)
             self._mask_outputs(inputs, outputs, mask)
         return outputs
 
-    @contextlib.contextmanager
-    def _name_scope(self) -> Iterator[None]:
+    def _name_scope(self) -> contextlib.AbstractContextManager[Any]:
         """TensorFlow 1 gives each call a scope of its own, and 2 enters the same one again."""
-        outer = _current.prefix
-        if outer is None:
-            outer = "".join(f"{name}/" for name in [get_default_graph().get_name_scope()] if name)
-        name = f"{outer}{self.name}/" if state.v2_behavior() else self.name
-        with name_scope(name) as prefix, calling(prefix=name if name.endswith("/") else prefix):
-            yield
+        graph = get_default_graph()
+        whole = f"{graph.get_name_scope()}/{self.name}/".removeprefix("/")
+        return graph.name_scope(whole if state.v2_behavior() else self.name)
 
     def _build_for(self, inputs: Any) -> None:
         # Eager mode makes weights at once, even while a function is being traced.
         with init_scope() if state.eager_outside_functions() else contextlib.nullcontext():
-            with self._weights_scope():
-                super()._build_for(inputs)
+            super()._build_for(inputs)
             if self._weights_to_load is not None:
-                self.set_weights(vars(self).pop("_weights_to_load"))
+                self.set_weights(self._weights_to_load)
                 self._weights_to_load = None
+
+    def _dynamic_outputs(self, inputs: Any) -> Any:
+        if type(self).compute_output_shape is Layer.compute_output_shape:
+            raise NotImplementedError(f"dynamic layer {self.name} needs a compute_output_shape")
+        return self._placeholders(self.compute_output_shape(shapes_of(inputs)))
 
     def _in_own_dtype(self, x: Any) -> Any:
         if not isinstance(x, TensorLike) or not x.dtype.is_floating or x.dtype.name == self.dtype:

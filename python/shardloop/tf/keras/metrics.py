@@ -16,7 +16,7 @@ from shardloop.tf.framework import (
 )
 from shardloop.tf.framework.variables import VariableAggregation
 from shardloop.tf.keras import losses, state
-from shardloop.tf.keras.layer import Layer, calling, mask_of
+from shardloop.tf.keras.layer import Layer, mask_of
 from shardloop.tf.keras.losses import measure_function, optional_tensor, without_spare_axis
 from shardloop.tf.keras.serialization import getter, keras_export
 from shardloop.tf.ops.casts import cast
@@ -56,7 +56,7 @@ class Metric(Layer):
         initializer: Any = None,
         dtype: Any = None,
     ) -> Any:
-        with calling(prefix=""):
+        with state.exact_name_scope(""):
             weight = super().add_weight(
                 name, shape, dtype, initializer, trainable=False, aggregation=aggregation
             )
@@ -118,7 +118,7 @@ class Sum(Metric):
         self.total = self.add_weight("total", initializer="zeros")
 
     def _sums(self, values: Any, sample_weight: Any) -> list[Tensor]:
-        with name_scope(self.name, values=[values]):
+        with name_scope("metric", values=[values]):
             values, weights = cast(values, self.dtype), optional_tensor(sample_weight)
             return _core.keras_weighted_sum(values.graph, values, weights, self._reduce)
 

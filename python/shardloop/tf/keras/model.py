@@ -8,17 +8,17 @@ from typing import Any
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.distribute.context import get_strategy, has_strategy
-from shardloop.tf.framework import Tensor, nest, op
+from shardloop.tf.framework import Tensor, nest
 from shardloop.tf.framework.eager import executing_eagerly
 from shardloop.tf.framework.tape import GradientTape
 from shardloop.tf.keras import feeding, optimizers, state
 from shardloop.tf.keras.callbacks import CallbackList, History
 from shardloop.tf.keras.compiled import CompiledLoss, CompiledMetrics
-from shardloop.tf.keras.layer import Layer, calling, distinct, inside_call, map_shapes, signature_of
+from shardloop.tf.keras.layer import Layer, distinct, inside_call, signature_of
 from shardloop.tf.keras.network import Network, rebuilt
 from shardloop.tf.keras.serialization import custom_object_scope, keras_export
 from shardloop.tf.keras.steps import Steps
-from shardloop.tf.keras.symbolic import is_symbolic, symbolic_graph
+from shardloop.tf.keras.symbolic import is_symbolic
 
 # They say how Keras would fetch a generator's batches, and change no result.
 _FETCHING = frozenset(("max_queue_size", "workers", "use_multiprocessing"))
@@ -59,7 +59,7 @@ class Model(Layer):
     """A layer that can be trained: either a subclass with a `call`, or `Model(inputs, outputs)`."""
 
     _network: Network | None = None
-    _autocast = False
+    _autocast = _is_being_called = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         functional = cls is Model and (args or "inputs" in kwargs)
@@ -86,8 +86,8 @@ class Model(Layer):
 
     # Its layers.
 
-    def _held_items(self) -> list[Any]:
-        return distinct([*(self._network.layers if self._network else ()), *super()._held_items()])
+    def _attributes(self) -> list[Any]:
+        return [*(self._network.layers if self._network else ()), *super()._attributes()]
 
     def _trackable_children(self) -> dict[str, Any]:
         children = {}
@@ -122,8 +122,9 @@ class Model(Layer):
     @property
     def weights(self) -> list[Any]:
         """Layer by layer, whether trainable or not."""
-        inner = [w for child in self._children() for w in child.variables]
-        return distinct(inner + self._trainable_weights + self._non_trainable_weights)
+        self._children()  # Adopts the variables that lists have gained.
+        own = self._trainable_weights + self._non_trainable_weights
+        return distinct(self._inner_variables() + own)
 
     def _ends(self) -> Network:
         if self._network is None:
@@ -148,15 +149,10 @@ class Model(Layer):
     def build(self, input_shape: Any) -> None:
         """Called by the program, it makes the weights by calling the model on symbolic tensors."""
         if not self.built and not self._is_being_called and type(self).call is not Model.call:
-            with symbolic_graph().as_default(), calling(depth=1, prefix=""):
-                dtype = state.floatx()
-                inputs = map_shapes(lambda s: op("Placeholder", dtype=dtype, shape=s), input_shape)
+            with self._rehearsal(input_shape) as inputs:
                 extra = {"training": False} if "training" in signature_of(self.call).names else {}
                 self.call(inputs, **extra)
-            self._forget_losses()
         self.built = True
-
-    _is_being_called = False
 
     def _build_for(self, inputs: Any) -> None:
         self._is_being_called = True

@@ -92,12 +92,12 @@ class TensorFlowOpLayer(Layer):
     ) -> None:
         kwargs.setdefault("name", state.unique_name(f"tf.{snake_case(op_type)}"))
         super().__init__(**kwargs)
-        self.op_type, self.attrs, self.fixed = op_type, attrs, fixed
+        self.op_type, self.attrs, self.fixed, self.built = op_type, attrs, fixed, True
 
     def _name_scope(self) -> Any:
         return state.exact_name_scope("")
 
-    def _held_items(self) -> list[Any]:
+    def _attributes(self) -> list[Any]:
         return []
 
     def call(self, inputs: list[Tensor]) -> Any:

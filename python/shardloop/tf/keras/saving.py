@@ -23,6 +23,7 @@ from shardloop.tf.keras.serialization import (
     serialize,
 )
 from shardloop.tf.layers.base import snake_case
+from shardloop.tf.train.object_checkpoints import restore_object, save_object
 
 _OWN_WEIGHTS = "top_level_model_weights"
 
@@ -153,14 +154,16 @@ def _places(layer: Any, path: str, found: dict[int, tuple[str, Any]]) -> dict[in
         k: x for k, x in vars(layer).items() if k not in (*layer._UNTRACKED, "_stack", "_input")
     }
     if isinstance(layer, Model):
-        held["layers"] = layer.layers
-    for name, value in sorted(held.items()):
+        held.update(layers=layer.layers, metrics=layer.metrics)
+    for name, value in sorted(held.items(), reverse=True):
         if hasattr(type(value), "_flatten_layers"):
             _places(value, f"{path}{name}/", found)
         elif isinstance(value, (list, tuple, dict)):
             items = value.values() if isinstance(value, dict) else value
             kinds = []
-            for item in (x for x in items if hasattr(type(x), "_flatten_layers")):
+            for item in items:
+                if not hasattr(type(item), "_flatten_layers") or id(item) in found:
+                    continue
                 kind = snake_case(type(item).__name__)
                 suffix = f"_{kinds.count(kind)}" * (kind in kinds)
                 kinds.append(kind)
@@ -168,12 +171,17 @@ def _places(layer: Any, path: str, found: dict[int, tuple[str, Any]]) -> dict[in
     return found
 
 
-def _numbered_weights(model: Model) -> dict[str, Any]:
+def _optimizer_state(model: Model) -> dict[str, Any]:
+    state_variables = getattr(model.optimizer, "variables", ())
+    return {f"optimizer/vars/{i}": variable for i, variable in enumerate(state_variables)}
+
+
+def _numbered_weights(model: Model, metrics: bool) -> dict[str, Any]:
     return {
         f"{path}vars/{i}": weight
         for path, layer in _places(model, "", {}).values()
         for i, weight in enumerate(layer._trainable_weights + layer._non_trainable_weights)
-        if not layer._is_metric
+        if metrics or not layer._is_metric
     }
 
 
@@ -185,7 +193,8 @@ def save_weights(model: Model, filepath: Any, overwrite: bool, save_format: Any)
     def put_numbered(file: Any) -> None:
         for place, _ in _places(model, "", {}).values():
             file.require_group(f"{place}vars")
-        file.update({key: state.get_value(w) for key, w in _numbered_weights(model).items()})
+        weights = _numbered_weights(model, metrics=True) | _optimizer_state(model)
+        file.update({key: state.get_value(weight) for key, weight in weights.items()})
 
     if path.endswith(".weights.h5"):
         _write_hdf5(path, overwrite, put_numbered)
@@ -194,8 +203,6 @@ def save_weights(model: Model, filepath: Any, overwrite: bool, save_format: Any)
     elif not overwrite and _gfile("exists")(f"{path}.index"):
         raise FileExistsError(f"{path} exists, and overwrite is false")
     else:
-        from shardloop.tf.train.object_checkpoints import save_object
-
         with state.default_session():
             save_object(model, path)
 
@@ -211,8 +218,6 @@ def load_weights(model: Model, filepath: Any, skip_mismatch: bool, by_name: bool
             raise ValueError(
                 "by_name is for HDF5 files: a checkpoint follows the model's structure"
             )
-        from shardloop.tf.train.object_checkpoints import restore_object
-
         with state.default_session():
             status = restore_object(model, path)
             if not state.eager_outside_functions():
@@ -225,7 +230,10 @@ def load_weights(model: Model, filepath: Any, skip_mismatch: bool, by_name: bool
         if "layer_names" in group.attrs or "layer_names0" in group.attrs:
             _take_layers(group, model, by_name, skip_mismatch)
             return None
-        weights = _numbered_weights(model)
+        weights, optimizer = _numbered_weights(model, metrics=False), _optimizer_state(model)
+        # As in Keras, an optimiser that has yet to make its state starts afresh.
+        if len(file.get("optimizer/vars", ())) == len(optimizer):
+            weights |= optimizer
         if missing := [key for key in weights if key not in file]:
             raise ValueError(f"{path} has nothing for {weights[missing[0]].name}, at {missing[0]}")
         state.set_all(path, list(weights.values()), [np.asarray(file[key]) for key in weights])

@@ -33,8 +33,9 @@ class Sequential(Model):
         for layer in [] if layers is None else nest.as_list(layers):
             self.add(layer)
 
-    def _held_items(self) -> list[Any]:
-        return [x for x in super()._held_items() if not isinstance(x, InputLayer)]
+    def _attributes(self) -> list[Any]:
+        values = [*self._stack, *super()._attributes()]
+        return [x for x in values if x is not self._stack and not isinstance(x, InputLayer)]
 
     def _lists_layers(self) -> bool:
         return True
@@ -75,7 +76,9 @@ class Sequential(Model):
         self._input, self._declared, self._tensors = layer, declared, (layer.output,)
 
     def _connect(self, layer: Layer) -> None:
-        with calling(depth=0, training=None, prefix=""):
+        graph = self._tensors[-1].graph
+        scope = "" if state.eager_outside_functions() else graph.get_name_scope()
+        with graph.name_scope(scope and f"{scope}/"), calling(depth=0, training=None):
             output = layer(self._tensors[-1])
         if not isinstance(output, Tensor):
             raise ValueError(

@@ -99,18 +99,26 @@ class Conv2DTranspose(convolutional.Conv2DTranspose, Layer):
         )
 
 
+class _SplitKernels(Layer):
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        """Keras also lists the settings of a plain kernel, which these layers do not have."""
+        unused = ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint")
+        return cls(**{key: x for key, x in config.items() if key not in unused})
+
+
 @keras_export("layers", "SeparableConvolution1D")
-class SeparableConv1D(convolutional.SeparableConv1D, Layer):
+class SeparableConv1D(convolutional.SeparableConv1D, _SplitKernels):
     pass
 
 
 @keras_export("layers", "SeparableConvolution2D")
-class SeparableConv2D(convolutional.SeparableConv2D, Layer):
+class SeparableConv2D(convolutional.SeparableConv2D, _SplitKernels):
     pass
 
 
 @keras_export("layers")
-class DepthwiseConv2D(convolutional.Conv, Layer):
+class DepthwiseConv2D(convolutional.Conv, _SplitKernels):
     """Each channel gives `depth_multiplier` adjacent ones."""
 
     rank = 2
@@ -134,7 +142,6 @@ class DepthwiseConv2D(convolutional.Conv, Layer):
         bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        kwargs.pop("groups", None)
         super().__init__(
             *(depth_multiplier, kernel_size, strides, padding, _format(data_format, 2)),
             *(dilation_rate, activation, use_bias, None, bias_initializer),

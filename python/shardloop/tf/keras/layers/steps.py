@@ -95,7 +95,7 @@ def initial_states(cell: Any, inputs: Any, batch_size: Any, dtype: Any) -> Any:
 def build_part(part: Any, input_shape: Any) -> None:
     """Builds a layer that another holds, with its weights named under it."""
     if isinstance(part, Layer) and not part.built:
-        with part._name_scope(), part._weights_scope():
+        with part._name_scope():
             part.build(input_shape)
         part.built = True
 
