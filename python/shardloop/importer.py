@@ -75,7 +75,7 @@ class Namespace(ModuleType):
             return [name for name in exports.members(dialect, path) if not name.startswith("_")]
         if (path, attribute) in _VERSION_NAMES[dialect]:
             return VERSIONS[settings.dialect]
-        if attribute.startswith("__") and attribute != "__version__":
+        if attribute.startswith("__") and attribute not in ("__version__", "__internal__"):
             raise AttributeError(f"module '{self.__name__}' has no attribute '{attribute}'")
         name = f"{path}.{attribute}".lstrip(".")
         try:

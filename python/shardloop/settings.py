@@ -18,13 +18,14 @@ class Settings:
     resource_variables: bool = False
     eager: bool = False
     tensor_equality: bool = False
+    control_flow_v2: bool = False
     run_functions_eagerly: bool = False
     # Counts the times that the global seed was set, after which traced functions start afresh.
     seed_epoch: int = 0
 
     def use_v2_behavior(self, enabled: bool) -> None:
         self.integer_dimensions = self.resource_variables = enabled
-        self.eager = self.tensor_equality = enabled
+        self.eager = self.tensor_equality = self.control_flow_v2 = enabled
 
 
 settings = Settings()

@@ -165,12 +165,13 @@ Vals OpLowerer::defer(const Lowering& op) {
   call->def = &op.def();
   call->attrs = op.attrs();
   const bool effect = op.def().effect;
+  const bool on_each = effect && !op.attrs().contains("once_for_all_replicas");
   return builder_->emit({.prim = ir::Prim::kCall,
                          .operands = ids_of(op.values),
                          .ints = {effect ? 1 : 0},
                          .text = std::string(op.def().name),
                          .call = std::move(call),
-                         .replicas = effect ? std::max(op.replicas, 1) : 1},
+                         .replicas = on_each ? std::max(op.replicas, 1) : 1},
                         types);
 }
 

@@ -6,6 +6,7 @@
 #include "ops/file_ops.h"
 #include "ops/host_rules.h"
 #include "ops/restore_ops.h"
+#include "ops/step_report.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {
@@ -53,6 +54,7 @@ const OpTable& op_table() {
     define_update_ops(defs);
     define_control_flow_ops(defs);
     define_replica_ops(defs);
+    define_step_report_ops(defs);
     admit_stored_types(defs);
     return defs;
   }();

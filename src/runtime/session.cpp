@@ -7,6 +7,7 @@
 #include "compiler/lower.h"
 #include "compiler/pipeline.h"
 #include "core/key.h"
+#include "graph/stand_ins.h"
 #include "ir/print.h"
 #include "runtime/limits.h"
 #include "runtime/session_access.h"
@@ -94,7 +95,7 @@ class Session::State {
     compiler::Request request;
     for (const Fetch& fetch : fetches.list) {
       if (fetch.value) {
-        request.fetches.push_back(own(fetch.value));
+        request.fetches.push_back(graph::fetched_edge(own(fetch.value)));
       } else {
         request.targets.push_back(&own(Access::node(fetch.op)));
       }

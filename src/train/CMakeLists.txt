@@ -1,1 +1,1 @@
-shardloop_room(train COLD USES shardloop_nn)
+shardloop_room(train COLD USES shardloop_data shardloop_nn)

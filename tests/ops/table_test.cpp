@@ -10,6 +10,7 @@
 #include "ops/harness.h"
 #include "ops/host_rules.h"
 #include "ops/restore_ops.h"
+#include "ops/step_report.h"
 
 namespace shardloop::trial {
 namespace {
@@ -44,6 +45,7 @@ std::set<std::string_view> stateful_ops() {
   ops::define_update_ops(table);
   ops::define_control_flow_ops(table);
   ops::define_replica_ops(table);
+  ops::define_step_report_ops(table);
   ops::define_callback_ops(table);
   ops::define_file_ops(table);
   ops::define_summary_ops(table);

@@ -86,3 +86,19 @@ def test_sentiment_tells_praise_from_blame(tmp_path):
         for number in range(80):
             (tmp_path / folder / f"{number}.txt").write_text(f"Film {number} is {verdict}!")
     assert accuracy(run(program, "--data", tmp_path, "--epochs=5").stdout) > 0.9
+
+
+def test_tpu_estimator_learns_the_spirals(tmp_path):
+    output = output_of("tpu_estimator.py", f"--model_dir={tmp_path}")
+    assert re.match(r"arms:( [012]){5}\nstep 1000,", output)
+    assert accuracy(output) > 0.95
+
+
+def test_the_cpp_estimator_learns_and_resumes(tmp_path):
+    program = ROOT / "build/dev/examples/estimator"
+    if not program.exists():
+        pytest.skip("scripts/test builds the C++ example")
+    for step in (1000, 2000):
+        output = run(program, tmp_path).stdout
+        assert output.startswith(f"arms: 0 1 2 0 1\nstep {step},")
+        assert accuracy(output) > 0.95

@@ -68,6 +68,12 @@ def disable_tensor_equality() -> None:
     settings.tensor_equality = False
 
 
-@export(v1=["disable_control_flow_v2", "enable_control_flow_v2"])
-def already_so() -> None:
-    """There is one kind of control flow."""
+@export(v1=["enable_control_flow_v2"])
+def enable_control_flow_v2() -> None:
+    """There is one kind of control flow. This only drops TPUEstimator's check for a sum."""
+    settings.control_flow_v2 = True
+
+
+@export(v1=["disable_control_flow_v2"])
+def disable_control_flow_v2() -> None:
+    settings.control_flow_v2 = False

@@ -184,7 +184,11 @@ class Graph:
 
     def is_fetchable(self, tensor_or_op: Tensor | Operation) -> bool:
         op = as_operation(tensor_or_op)
-        return op not in self._unfetchable and not _core.is_inside(op)
+        if op in self._unfetchable:
+            return False
+        return not _core.is_inside(op) or (
+            tensor_or_op is not op and _core.has_stand_in(tensor_or_op)
+        )
 
     # Collections.
 

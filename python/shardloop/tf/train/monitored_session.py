@@ -28,7 +28,7 @@ class _Run(threading.local):
     mappers: dict[Any, FetchMapper | None]
 
 
-class _Connection:
+class Connection:
     """The current session, which each recovery replaces."""
 
     session: BaseSession
@@ -61,11 +61,17 @@ class _Connection:
 
         return session._engine, close
 
+    def begin_run(self, asked: SessionRunArgs, options: Any = None, metadata: Any = None) -> None:
+        run = self.run
+        run.context = SessionRunContext(asked, self.session)
+        run.options, run.metadata = options or RunOptions(), metadata or RunMetadata()
+        run.mappers = {}
 
-class _HookAdapter:
+
+class HookAdapter:
     """Turns a hook's nested fetches and feeds into the flat ones of C++, and back."""
 
-    def __init__(self, hook: Any, connection: _Connection) -> None:
+    def __init__(self, hook: Any, connection: Connection) -> None:
         self._hook, self._connection = hook, connection
 
     def begin(self) -> None:
@@ -108,8 +114,8 @@ class _MonitoredSession:
             raise StopIteration("step_fn has requested the iterations to stop.")
 
     def __init__(self, creator: Any, hooks: Any, recover: bool, grace_secs: float) -> None:
-        connection = self._connection = _Connection(creator or ChiefSessionCreator(), grace_secs)
-        adapters = [_HookAdapter(hook, connection) for hook in hooks or ()]
+        connection = self._connection = Connection(creator or ChiefSessionCreator(), grace_secs)
+        adapters = [HookAdapter(hook, connection) for hook in hooks or ()]
         self._monitor: _core.Monitor | None = _core.Monitor(
             connection.graph, connection.open, adapters, recover
         )
@@ -138,10 +144,8 @@ class _MonitoredSession:
         run_metadata: Any = None,
     ) -> Any:
         monitor = self._open_monitor()
-        session, run = self._connection.session, self._connection.run
-        run.context = SessionRunContext(SessionRunArgs(fetches, feed_dict), session)
-        run.options, run.metadata = options or RunOptions(), run_metadata or RunMetadata()
-        run.mappers = {}
+        session = self._connection.session
+        self._connection.begin_run(SessionRunArgs(fetches, feed_dict), options, run_metadata)
         mapper = FetchMapper(fetches)
         call, values = session._call(tuple(mapper.unique_fetches()), feed_dict)
         return mapper.build_results(monitor.run(call, values, session._timeout(options), retry))

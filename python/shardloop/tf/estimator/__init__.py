@@ -1,0 +1,1 @@
+"""Estimators. Their loops, plans and checks are in C++."""

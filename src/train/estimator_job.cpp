@@ -1,0 +1,445 @@
+#include "train/estimator_job.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "core/log.h"
+#include "core/pause.h"
+#include "core/tensors.h"
+#include "graph/build.h"
+#include "io/paths.h"
+#include "shardloop/events.h"
+#include "shardloop/file_system.h"
+#include "shardloop/iterators.h"
+#include "train/progress.h"
+#include "train/stop_signals.h"
+
+namespace shardloop::train {
+namespace {
+
+constexpr std::int64_t kEndlessSteps = std::numeric_limits<std::int64_t>::max();
+
+// Leaves a run before it has begun. It is no Error, so that no failure is mistaken for it.
+struct InputHasEnded : std::exception {};
+
+bool has_loss_summary(const Graph& graph) {
+  const auto& nodes = graph::Access::data(graph).nodes_by_name;
+  const auto found = nodes.find("loss");
+  return found != nodes.end() && found->second->def->name == "ScalarSummary";
+}
+
+// How many batches the input has left, if that is known within a moment to be fewer than `limit`.
+std::optional<int> batches_before_end(Session& session, const Pipeline& pipeline, int limit,
+                                      Round round) {
+  round.options.timeout = std::chrono::milliseconds(500);
+  try {
+    for (int count = 0; count < limit; ++count) {
+      if (!draw_batch(session, pipeline.batch, round)) return count;
+    }
+  } catch (const std::exception&) {
+    // A fault in input that was not asked for is not the caller's concern.
+    check_stop(round.options.stop, "the evaluation");
+  }
+  return std::nullopt;
+}
+
+std::int64_t rows_dropped_by(Session& session, const Pipeline& pipeline) {
+  std::vector<graph::Node*> roots;
+  roots.reserve(pipeline.batch.size());
+  for (const Value& value : pipeline.batch) roots.push_back(&graph::Access::node(value.op()));
+  std::set<graph::Edge> handles;
+  for (const graph::Node* node : graph::dependencies(roots, [](graph::Edge) { return true; })) {
+    if (node->def->name != "IteratorGetNext") continue;
+    const graph::Edge handle = node->inputs[0];
+    // One that a hook feeds cannot be reached.
+    const std::string_view type = handle.node->def->name;
+    if (type == "Const" || type == "OneShotIterator") handles.insert(handle);
+  }
+  std::int64_t rows = 0;
+  for (const graph::Edge handle : handles) {
+    rows += GraphIterator(graph::Access::value(handle), {}).dropped_rows(session);
+  }
+  return rows;
+}
+
+void report_evaluation(const NamedTensors& results, const std::string& checkpoint,
+                       const std::string& folder) {
+  const std::int64_t step = index_values(results.at("global_step"))[0];
+  const std::shared_ptr<EventWriter> events = EventWriter::shared(folder);
+  std::vector<std::string> entries;
+  std::vector<std::string> shown;
+  for (const auto& [name, value] : results) {
+    if (name == "global_step") continue;
+    if (value.shape() != Shape()) {
+      entries.push_back(tensor_summary(name, value));
+      shown.push_back(fmt::format("{} = {}", name, to_string(value)));
+    } else if (value.dtype() != DType::kString) {
+      entries.push_back(scalar_summary(name, element_as_double(value, 0)));
+      shown.push_back(fmt::format("{} = {:.8g}", name, element_as_double(value, 0)));
+    } else {
+      try {
+        events->add_summary(value.item<std::string>(), step);
+      } catch (const InvalidArgumentError&) {
+        log_warning("The metric {} is a string but no summary, and is left out of the events",
+                    name);
+      }
+    }
+  }
+  events->add_summary(merge_summaries(entries), step);
+  if (!checkpoint.empty()) {
+    events->add_summary(tensor_summary("checkpoint_path", Tensor::scalar(checkpoint)), step);
+  }
+  events->flush();
+  log_info("Saving dict for global step {}: {}", step, fmt::to_string(fmt::join(shown, ", ")));
+}
+
+}  // namespace
+
+bool Stage::ends_input(const std::exception_ptr& thrown) const {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const OutOfRangeError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+// The first hook.
+class EstimatorJob::Opening final : public Hook {
+ public:
+  explicit Opening(EstimatorJob& job) : job_(job) {}
+
+  void after_create_session(Session& session) override {
+    job_.session_ = &session;
+    ++job_.sessions_;
+    job_.stepper_->start(session, {.stop = job_.round_.options.stop});
+  }
+
+ private:
+  EstimatorJob& job_;
+};
+
+// Passes a hook's feeds and time limit on to the stepper's own runs.
+class EstimatorJob::Overheard final : public Hook {
+ public:
+  Overheard(Hook& hook, Round& round) : hook_(hook), round_(round) {}
+
+  void begin(const Graph& graph) override { hook_.begin(graph); }
+  void after_create_session(Session& session) override { hook_.after_create_session(session); }
+  RunRequest before_run(RunContext& context) override {
+    RunRequest request = hook_.before_run(context);
+    round_.feeds.insert(round_.feeds.end(), request.feeds.begin(), request.feeds.end());
+    round_.options.timeout = std::max(round_.options.timeout, request.timeout);
+    return request;
+  }
+  void after_run(RunContext& context, const std::vector<Tensor>& results) override {
+    hook_.after_run(context, results);
+  }
+  void end(Session& session) override { hook_.end(session); }
+
+ private:
+  Hook& hook_;
+  Round& round_;
+};
+
+// The last hook, which acts once all the others have made their requests.
+class EstimatorJob::Stepping final : public Hook {
+ public:
+  explicit Stepping(EstimatorJob& job) : job_(job) {}
+
+  RunRequest before_run(RunContext& context) override {
+    job_.stepper_failed_ = true;
+    std::optional<Feeds> feeds = job_.stepper_->before_run(context.session, job_.round_);
+    job_.stepper_failed_ = false;
+    if (!feeds) throw InputHasEnded();
+    return {.feeds = std::move(*feeds)};
+  }
+
+ private:
+  EstimatorJob& job_;
+};
+
+EstimatorJob::EstimatorJob(const Graph& graph, Stage& stage, EstimatorOptions options,
+                           const ShardPlan& plan, std::string checkpoint)
+    : graph_(graph),
+      stage_(stage),
+      options_(std::move(options)),
+      plan_(plan),
+      checkpoint_(std::move(checkpoint)) {
+  if (options_.seed) graph.set_seed(*options_.seed);
+  global_step_ = global_step(graph);
+  stepper_ = plan.replicated
+                 ? make_replica_stepper(graph, stage, plan, options_.replicas->host_call_every)
+                 : make_plain_stepper(graph, stage, plan);
+  if (checkpoint_.empty()) checkpoint_ = latest_checkpoint(options_.model_dir).value_or("");
+  if (checkpoint_.empty()) stage.warm_start();
+}
+
+EstimatorJob::~EstimatorJob() = default;
+
+std::shared_ptr<Session> EstimatorJob::open_session() {
+  RestoreOptions source{.prefix = checkpoint_, .stop = round_.options.stop};
+  // Training that recovers goes on from what it has saved since.
+  if (plan_.mode == Mode::kTrain) {
+    checkpoint_ = latest_checkpoint(options_.model_dir).value_or("");
+    source = {.folder = options_.model_dir, .stop = round_.options.stop};
+  }
+  std::shared_ptr<Session> session = stage_.open_session(stepper_->model().scaffold, source);
+  graph::Access::data(graph_).finalized = true;
+  if (!checkpoint_.empty()) {
+    stage_.tell("Variables: all restored from " + checkpoint_);
+  } else {
+    const bool goes_on = static_cast<bool>(stepper_->model().scaffold.init_function);
+    stage_.tell(describe_initial_values(graph_) + (goes_on ? "; then set by init_fn" : ""));
+  }
+  return session;
+}
+
+void EstimatorJob::open(std::vector<Hook*> hooks, const std::stop_token& stop, Hook* last) {
+  for (const auto& hook : stepper_->model().hooks) hooks.push_back(hook.get());
+  if (last != nullptr) hooks.push_back(last);
+  if (std::ranges::count(hooks, nullptr) > 0) invalid("an estimator was given a null hook");
+  std::vector<Hook*> all{own_hooks_.emplace_back(std::make_shared<Opening>(*this)).get()};
+  for (Hook* hook : hooks) {
+    all.push_back(own_hooks_.emplace_back(std::make_shared<Overheard>(*hook, round_)).get());
+  }
+  all.push_back(own_hooks_.emplace_back(std::make_shared<Stepping>(*this)).get());
+  round_.options.stop = stop;
+  monitored_.emplace(graph_, [this] { return open_session(); }, all, true);
+  step_ = index_values(session_->eval(global_step_))[0];
+}
+
+std::optional<NamedTensors> EstimatorJob::run(const std::function<Round()>& plan_round) {
+  std::vector<Tensor> results;
+  try {
+    monitored_->with_recovery([&](Session& session) {
+      step_ = index_values(session.eval(global_step_))[0];
+      round_ = plan_round();
+      stepper_failed_ = false;
+      stage_.begin_run();
+      results = monitored_->attempt(stepper_->fetches(), {}, {.stop = round_.options.stop});
+      step_ = index_values(session.eval(global_step_))[0];
+    });
+  } catch (const InputHasEnded&) {
+    return std::nullopt;
+  } catch (...) {
+    // A loop that fails leaves the variables in no state to be saved.
+    if (stepper_failed_ || !stage_.ends_input(std::current_exception())) throw;
+    return std::nullopt;
+  }
+  return stepper_->after_run(results, round_);
+}
+
+TrainResult EstimatorJob::train(const TrainOptions& options) {
+  files().make_folders(options_.model_dir);
+  const SavingHooks saving = stage_.saving_hooks(stepper_->model().scaffold);
+  // The check comes first, so that no checkpoint follows a NaN.
+  own_hooks_ = {std::make_shared<NanTensorHook>(stepper_->model().loss), saving.checkpoints,
+                saving.summaries};
+  std::vector<Hook*> hooks;
+  for (const auto& hook : own_hooks_) {
+    if (hook) hooks.push_back(hook.get());
+  }
+  hooks.insert(hooks.end(), options.hooks.begin(), options.hooks.end());
+  open(hooks, options.stop);
+
+  std::optional<HeldSignals> signals;
+  if (options.saves_on_signal) signals.emplace(stage_.owns_interrupt());
+  const auto interrupted = [&] { return signals && HeldSignals::pending(); };
+  std::optional<std::int64_t> last = options.max_steps;
+  if (options.steps)
+    last = step_ + std::min(*options.steps, kEndlessSteps - std::max<std::int64_t>(step_, 0));
+  const auto events =
+      options_.summary_steps > 0 ? EventWriter::shared(options_.model_dir) : nullptr;
+  if (events) events->add_session_log(SessionStatus::kStart, step_ + 1);
+  Progress progress({.activity = "train",
+                     .first_step = step_,
+                     .last_step = last,
+                     .batch_size = plan_.global_batch,
+                     .tell = [&](std::string_view line) { stage_.tell(line); },
+                     .log_steps = options_.log_steps,
+                     .terminal = stderr_is_terminal(),
+                     .events = events,
+                     .event_steps = options_.summary_steps,
+                     .records_loss = !has_loss_summary(graph_)});
+  LoopLength length(options_.replicas.value_or(ReplicaOptions()));
+
+  TrainResult result;
+  std::int64_t taken = 0;
+  Progress::Clock::time_point began;
+  Progress::Clock::time_point ended;
+  const auto plan_round = [&]() -> Round {
+    taken = 0;
+    began = Progress::Clock::now();
+    const std::int64_t left = std::max<std::int64_t>(last ? *last - step_ : 1, 1);
+    return {.steps = plan_.replicated ? std::min(length.next(), left) : 1,
+            .options = {.stop = options.stop},
+            .give_up = signals ? signals->token() : std::stop_token(),
+            .on_step = [&](double loss) {
+              ++taken;
+              result.loss = loss;
+              ended = Progress::Clock::now();
+              progress.update(plan_.replicated ? step_ + taken : step_, loss, ended);
+              return !interrupted();
+            }};
+  };
+  bool warned = false;
+  while (!monitored_->should_stop() && !interrupted() && (!last || step_ < *last)) {
+    const std::int64_t before = step_;
+    if (!run(plan_round) || taken < round_.steps) break;
+    length.record(taken, ended - began);
+    if (step_ == before && !std::exchange(warned, true)) {
+      log_warning("The global step is still {} after a run; train_op must advance it", step_);
+    }
+  }
+  progress.finish();
+  const bool asked = monitored_->should_stop();
+  monitored_->close();
+  if (interrupted()) {
+    stage_.tell(fmt::format("Training stopped at step {} for a signal", step_));
+  } else if (!result.loss) {
+    log_warning("Training made no steps. Perhaps the input is empty.");
+  } else if (last && step_ < *last && !asked) {
+    log_warning("The input ended at step {}, before step {}", step_, *last);
+  }
+  if (result.loss) log_info("Loss for final step: {:.8g}.", *result.loss);
+  result.global_step = step_;
+  return result;
+}
+
+NamedTensors EstimatorJob::evaluate(const EvaluateOptions& options) {
+  std::map<std::string, Value> wanted = stepper_->model().metrics;
+  wanted["global_step"] = Fetch(global_step_).value;
+  std::vector<Value> values;
+  values.reserve(wanted.size());
+  for (const auto& [name, value] : wanted) values.push_back(value);
+  const auto final_ops = std::make_shared<FinalOpsHook>(values);
+  own_hooks_.push_back(final_ops);
+  open(options.hooks, options.stop, final_ops.get());
+
+  Progress progress({.activity = "evaluate",
+                     .last_step = options.steps,
+                     .batch_size = plan_.global_batch,
+                     .tell = [&](std::string_view line) { stage_.tell(line); },
+                     .log_steps = options_.log_steps > 0 ? kEndlessSteps : 0,
+                     .terminal = stderr_is_terminal()});
+  std::int64_t taken = 0;
+  double total = 0;
+  const auto on_step = [&](double loss) {
+    // Training has saved, and is waiting for this evaluation in order to end.
+    if (HeldSignals::pending())
+      fail(ErrorCode::kCancelled, "the evaluation was stopped by a signal");
+    total += loss;
+    ++taken;
+    progress.update(taken, total / static_cast<double>(taken));
+    return true;
+  };
+  const std::int64_t steps = options.steps.value_or(kEndlessSteps);
+  int sessions = sessions_;
+  const auto plan_round = [&]() -> Round {
+    // After a recovery the metrics start again.
+    if (std::exchange(sessions, sessions_) != sessions_) {
+      taken = 0;
+      total = 0;
+    }
+    return {.steps = plan_.replicated ? steps - taken : 1,
+            .options = {.stop = options.stop},
+            .on_step = on_step};
+  };
+  bool ended = false;
+  while (!ended && taken < steps && !monitored_->should_stop()) {
+    ended = !run(plan_round) || (plan_.replicated && taken < steps);
+  }
+  progress.finish();
+  if (ended && options.steps && (plan_.replicated || taken == 0)) {
+    log_warning("The input ended after {} of {} steps of evaluation", taken, steps);
+  }
+  warn_of_unused_input(ended);
+  monitored_->close();
+
+  NamedTensors results;
+  auto value = final_ops->values()->begin();
+  for (const auto& entry : wanted) results[entry.first] = *value++;
+  results["loss"] =
+      Tensor::scalar(static_cast<float>(total / std::max(static_cast<double>(taken), 1.0)));
+  report_evaluation(results, checkpoint_, evaluation_folder(options_.model_dir, options.name));
+  return results;
+}
+
+std::optional<NamedTensors> EstimatorJob::predict(const PredictOptions& options) {
+  if (!monitored_) open(options.hooks, options.stop);
+  if (session_ == nullptr) return std::nullopt;
+  if (!monitored_->should_stop()) {
+    auto batch = run([&]() -> Round {
+      return {.options = {.stop = options.stop}, .on_step = [](double) { return true; }};
+    });
+    if (batch) return batch;
+    warn_of_unused_input(true);
+  }
+  session_ = nullptr;
+  monitored_->close();
+  return std::nullopt;
+}
+
+void EstimatorJob::warn_of_unused_input(bool ended) {
+  const std::vector<Pipeline>& pipelines = stepper_->pipelines();
+  std::int64_t batches = stepper_->unused_batches();
+  // The steps are often counted so as to stop just short of the remainder.
+  if (!ended && pipelines[0].drops_rows) {
+    const auto left = batches_before_end(*session_, pipelines[0], plan_.batches_per_call, round_);
+    ended = left.has_value();
+    batches += left.value_or(0);
+  }
+  if (!ended) return;
+  std::int64_t rows = batches * plan_.input_batch.value_or(0);
+  for (const Pipeline& pipeline : pipelines) rows += rows_dropped_by(*session_, pipeline);
+  if (rows == 0) return;
+  const bool predicts = plan_.mode == Mode::kPredict;
+  log_warning("drop_remainder left {} row{} out of the {}; {}", rows, rows == 1 ? "" : "s",
+              predicts ? "predictions" : "evaluation",
+              predicts || !plan_.replicated
+                  ? "a short last batch would do no harm here"
+                  : "pad the input to whole batches, with rows that the metrics give no weight");
+}
+
+std::int64_t saved_global_step(const std::string& folder) {
+  const std::optional<std::string> prefix = latest_checkpoint(folder);
+  if (!prefix) return 0;
+  const CheckpointReader reader(*prefix);
+  return reader.find("global_step") ? index_values(reader.read("global_step")).at(0) : 0;
+}
+
+std::optional<std::int64_t> training_already_done(const EstimatorOptions& options,
+                                                  const ShardPlan& plan,
+                                                  std::optional<std::int64_t> steps,
+                                                  std::optional<std::int64_t> max_steps) {
+  check_steps(plan, steps, max_steps);
+  if (!max_steps) return std::nullopt;
+  const std::int64_t step = saved_global_step(options.model_dir);
+  if (step < *max_steps) return std::nullopt;
+  log_info("Skipping training since max_steps has already saved.");
+  return step;
+}
+
+std::string evaluation_folder(const std::string& model_dir, const std::string& name) {
+  return io::join_path(model_dir, name.empty() ? "eval" : "eval_" + name);
+}
+
+bool EvaluationSchedule::after_save(std::int64_t step) {
+  // The first checkpoint is from before any training.
+  if (!std::exchange(started_, true) || !timer_.is_due(step)) return false;
+  return at_end(step);
+}
+
+bool EvaluationSchedule::at_end(std::int64_t step) {
+  if (HeldSignals::pending() || timer_.last_step() == step) return false;
+  timer_.mark(step);
+  return true;
+}
+
+}  // namespace shardloop::train
