@@ -251,6 +251,12 @@ def test_a_callback_stops_an_epoch_and_its_errors_pass_through(eager):
         model.fit(X, X[:, 0], callbacks=[keras.callbacks.LambdaCallback(lambda *_: 1 / 0)])
 
 
+def test_a_result_that_is_not_logged_is_warned_of(eager, caplog):
+    history = regression().fit(X, X[:, 0], callbacks=[keras.callbacks.EarlyStopping()], **QUIET)
+    assert history.epoch == [0]
+    assert "`val_loss`, which is not among the logs: loss" in caplog.text
+
+
 def test_the_progress_bar(eager, capsys):
     model = sentiment()
     model.fit(TOKENS, LABELS, 7, 2, validation_split=0.1)
@@ -411,3 +417,33 @@ def test_fit_in_graph_mode_agrees_with_eager_mode(eager, tmp_path):
     with tf.Graph().as_default():
         in_graph = program()
     assert_close(in_graph, program())
+
+
+@pytest.mark.parametrize("use_tpu", [False, True])
+def test_layers_in_an_estimator(tmp_path, use_tpu):
+    tpu = tf1.estimator.tpu
+
+    def model_fn(features, labels, mode, params):
+        logits = L.Dense(3)(L.Flatten()(L.Embedding(20, 4)(features)))
+        loss = tf1.losses.sparse_softmax_cross_entropy(labels, logits)
+        optimizer = tf1.tpu.CrossShardOptimizer(tf1.train.AdamOptimizer(0.1))
+        step = optimizer.minimize(loss, tf1.train.get_global_step())
+
+        def measure(labels, logits):
+            accuracy = keras.metrics.SparseCategoricalAccuracy()
+            accuracy.update_state(labels, logits)
+            return {"accuracy": accuracy}
+
+        evaluating = (measure, [labels, logits])
+        return tpu.TPUEstimatorSpec(mode, loss=loss, train_op=step, eval_metrics=evaluating)
+
+    def input_fn(params):
+        rows = tf1.data.Dataset.from_tensor_slices((TOKENS[:16], LABELS[:16])).repeat()
+        return rows.batch(params["batch_size"], drop_remainder=True)
+
+    config = tpu.RunConfig(model_dir=str(tmp_path))
+    sizes = {"train_batch_size": 16, "eval_batch_size": 16}
+    estimator = tpu.TPUEstimator(model_fn, config=config, use_tpu=use_tpu, **sizes)
+    estimator.train(input_fn, steps=30)
+    assert {"dense/kernel", "embedding/embeddings/Adam"} < set(estimator.get_variable_names())
+    assert estimator.evaluate(input_fn, steps=1)["accuracy"] == 1

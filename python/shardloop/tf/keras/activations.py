@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardloop.tf.framework import Tensor, convert_to_tensor, op
-from shardloop.tf.keras.serialization import getter, keras_export
+from shardloop.tf.keras.serialization import deserialize, keras_export, publish_conversions
 from shardloop.tf.ops import nn
 
 activation = keras_export("activations")
@@ -84,10 +84,15 @@ softplus = _single_op("softplus", "Softplus")
 softsign = _single_op("softsign", "Softsign")
 exponential = _single_op("exponential", "Exp")
 
-_get = getter("activations", linear)
+publish_conversions("activations")
 _FROM_NN = {"leaky_relu": nn.leaky_relu, "log_softmax": nn.log_softmax, "relu6": nn.relu6}
 
 
+@activation
 def get(identifier: Any) -> Any:
-    known = isinstance(identifier, str) and identifier in _FROM_NN
-    return _FROM_NN[identifier] if known else _get(identifier)
+    if isinstance(identifier, str) and identifier in _FROM_NN:
+        return _FROM_NN[identifier]
+    found = linear if identifier is None else deserialize("activations", identifier)
+    if not callable(found):
+        raise TypeError(f"Could not interpret {identifier!r} as an activation")
+    return found

@@ -189,7 +189,9 @@ def batch_dot(x: Any, y: Any, axes: Any = None) -> Tensor:
 def switch(condition: Any, then_expression: Any, else_expression: Any) -> Any:
     """`condition` is a scalar, or has the first axes of the values."""
     condition = cast(condition, "bool")
-    branches = [x if callable(x) else lambda x=x: x for x in (then_expression, else_expression)]
+    branches: Any = [
+        x if callable(x) else lambda x=x: x for x in (then_expression, else_expression)
+    ]
     if condition.shape.rank == 0:
         return cond(condition, *branches)
     yes, no = (convert_to_tensor(branch()) for branch in branches)

@@ -47,7 +47,8 @@ def unpack(data: Any) -> tuple[Any, Any, Any]:
     parts = tuple(data) if isinstance(data, (list, tuple)) else (data,)
     if not 1 <= len(parts) <= 3:
         raise ValueError(f"data must be x, (x, y) or (x, y, sample_weight), not {len(parts)} items")
-    return (*parts, None, None)[:3]
+    x, y, weights, *_ = (*parts, None, None)
+    return x, y, weights
 
 
 @export("keras.utils.pack_x_y_sample_weight")
@@ -106,7 +107,7 @@ def filled(structure: Any, values: list[Any]) -> Any:
 def _seed() -> int:
     """Follows `tf.random.set_seed`, and differs from call to call."""
     if state.eager_outside_functions():
-        return int(random_uniform([], 0, 2**62, "int64"))
+        return int(state.get_value(random_uniform([], 0, 2**62, "int64")))
     seed = get_default_graph().seed
     entropy = None if seed is None else [seed, state.get_uid("shuffle")]
     return int(np.random.default_rng(entropy).integers(2**62))

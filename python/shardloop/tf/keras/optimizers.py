@@ -367,7 +367,7 @@ class _Legacy(_Builtin):
         return {name: own[key] for key, name in names.items() if key in own}
 
 
-def _define(name: str, rule: str = "", **settings: Any) -> None:
+def _define(name: str, rule: str = "", /, **settings: Any) -> None:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     members = {
         "_kind": _RULES.index(rule or name),

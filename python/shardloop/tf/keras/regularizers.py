@@ -1,10 +1,16 @@
 """Regularisers by name. The classes are in `tf/regularizers.py`."""
 
-from shardloop.tf.keras.serialization import getter
+from typing import Any
 
-_get = getter("regularizers")
+from shardloop.tf.keras.serialization import deserialize, keras_export, publish_conversions
+
+publish_conversions("regularizers")
 
 
-def get(identifier: object) -> object:
-    # This name is a function that makes the regulariser.
-    return _get(identifier)() if identifier == "l1_l2" else _get(identifier)
+@keras_export("regularizers")
+def get(identifier: Any) -> Any:
+    found = deserialize("regularizers", identifier)
+    if found is not None and not callable(found):
+        raise ValueError(f"Could not interpret {identifier!r} as a regulariser")
+    # This name is that of a function which makes the regulariser.
+    return found() if identifier == "l1_l2" else found

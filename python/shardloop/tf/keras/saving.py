@@ -135,13 +135,13 @@ def _take_layers(group: Any, model: Model, by_name: bool, skip_mismatch: bool) -
         pairs.append(
             (model._trainable_weights + model._non_trainable_weights, _take(group[_OWN_WEIGHTS]))
         )
-    chosen = []
-    for weights, values in pairs:
-        if len(weights) == len(values):
-            fitting = zip(weights, values, strict=True)
+    chosen: list[tuple[Any, Any]] = []
+    for weights, arrays in pairs:
+        if len(weights) == len(arrays):
+            fitting = zip(weights, arrays, strict=True)
             chosen += [(w, x) for w, x in fitting if not skip_mismatch or w.shape == x.shape]
         elif not skip_mismatch:
-            raise ValueError(f"the file has {len(values)} weights for {[w.name for w in weights]}")
+            raise ValueError(f"the file has {len(arrays)} weights for {[w.name for w in weights]}")
     state.set_all(f"model {model.name}", [w for w, _ in chosen], [x for _, x in chosen])
 
 
@@ -160,7 +160,7 @@ def _places(layer: Any, path: str, found: dict[int, tuple[str, Any]]) -> dict[in
             _places(value, f"{path}{name}/", found)
         elif isinstance(value, (list, tuple, dict)):
             items = value.values() if isinstance(value, dict) else value
-            kinds = []
+            kinds: list[str] = []
             for item in items:
                 if not hasattr(type(item), "_flatten_layers") or id(item) in found:
                     continue

@@ -109,11 +109,11 @@ def deserialize(area: str, given: Any, custom_objects: Any = None) -> Any:
         return found() if isinstance(found, type) else found
 
 
-def getter(area: str, default: Any = None) -> Callable[[Any], Any]:
+def getter(area: str) -> Callable[[Any], Any]:
     """Exports an area's `get`, `serialize` and `deserialize`, and gives the first."""
 
     def get(identifier: Any) -> Any:
-        found = default if identifier is None else deserialize(area, identifier)
+        found = deserialize(area, identifier)
         if found is not None and not callable(found):
             raise TypeError(f"Could not interpret {identifier!r} as one of tf.keras.{area}")
         return found

@@ -99,7 +99,7 @@ class Layer:
     Later calls enter the same scope again, and share its variables.
     """
 
-    _as_activation = staticmethod(as_activation)
+    _as_activation: Any = staticmethod(as_activation)
 
     def __init__(
         self, trainable: bool = True, name: Any = None, dtype: Any = None, **kwargs: Any
