@@ -289,14 +289,14 @@ def test_a_host_call_writes_summaries(tmp_path, use_tpu):
         summary = tf.contrib.summary
         writer = summary.create_file_writer(str(tmp_path / "own"))
         with writer.as_default(), summary.always_record_summaries():
-            summary.scalar("mean", tf.reduce_mean(labels), step=step[0])
+            summary.scalar("level", tf.reduce_mean(labels), step=step[0])
             return summary.all_summary_ops()
 
     def extra(labels, outputs, loss):
         return {"host_call": (write, [tf.reshape(tf.train.get_global_step(), [1]), labels])}
 
     make(tmp_path, linear(extra), options={"use_tpu": use_tpu}).train(endless, steps=3)
-    found = scalars(tmp_path / "own", "mean")
+    found = scalars(tmp_path / "own", "level")
     close([found[step] for step in range(3)], Y[:24].reshape(3, 8).mean(1))
 
 

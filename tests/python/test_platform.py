@@ -55,10 +55,12 @@ def test_reading_a_flag_parses_the_command_line(launch):
 def test_test_main_runs_the_cases(launch):
     done = launch(
         "import tensorflow as tf\n"
+        "tf.flags.DEFINE_integer('n', 0, '')\n"
         "class A(tf.test.TestCase):\n"
-        "    def test_right(self): self.assertAllEqual(tf.constant([1]), [1])\n"
+        "    def test_right(self): self.assertAllEqual(tf.constant([1]), [tf.flags.FLAGS.n])\n"
         "    def test_wrong(self): self.assertAllEqual(tf.constant([1]), [2])\n"
-        "tf.test.main()"
+        "tf.test.main()",
+        "--n=1",
     )
     assert done.returncode == 1
     assert "Ran 3 tests" in done.stderr

@@ -19,7 +19,8 @@ export(v1=["test.mock"])(Deferred(_MODULE, "mock"))
 
 @export("test.main")
 def main(argv: list[str] | None = None) -> None:
-    importlib.import_module(_MODULE).absltest.main(argv=argv)
+    # Given no list at all, absl leaves out the flags that it has parsed.
+    importlib.import_module(_MODULE).absltest.main(**{} if argv is None else {"argv": argv})
 
 
 @export(v1=["test.get_temp_dir"])
