@@ -1,11 +1,11 @@
 // Estimators. A job builds its graph with the GIL and runs without it; each call back takes it.
 
 #include "arrays.h"
+#include "core/terminal.h"
 #include "graph/stand_ins.h"
 #include "hooks.h"
 #include "session.h"
 #include "train/estimator_job.h"
-#include "train/progress.h"
 
 namespace shardloop::python {
 namespace {
@@ -143,12 +143,12 @@ class PythonEstimatorJob {
   PythonEstimatorJob(const nb::object& stage, const EstimatorOptions& options,
                      const train::ShardPlan& plan, const std::string& checkpoint)
       : stage_(stage) {
-    for (const nb::handle adapter : stage.attr("hooks")) {
-      hooks_.push_back(owned_hooks_.emplace_back(estimator_hook(adapter)).get());
-    }
     const auto graph = from_python<Graph>(stage.attr("graph"));
     note_python_line(graph);
     as_argument_check([&] { job_.emplace(graph, stage_, options, plan, checkpoint); });
+    for (const nb::handle adapter : stage.attr("hooks")) {
+      hooks_.push_back(owned_hooks_.emplace_back(estimator_hook(adapter)).get());
+    }
   }
 
   void train(OptionalCount steps, OptionalCount max_steps) {
@@ -276,7 +276,7 @@ void bind_estimator(nb::module_& module) {
       .def("at_end", &train::EvaluationSchedule::at_end);
   module.def("saved_global_step", train::saved_global_step);
   module.def("evaluation_folder", train::evaluation_folder);
-  module.def("stderr_is_terminal", train::stderr_is_terminal);
+  module.def("stderr_is_terminal", stderr_is_terminal);
   module.def("has_stand_in", [](const Value& value) {
     const graph::Edge edge = graph::Access::edge(value);
     return graph::fetched_edge(edge) != edge;

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "core/terminal.h"
+
 namespace shardloop {
 namespace {
 
@@ -33,7 +35,8 @@ void write_log(LogLevel level, std::string_view message) {
   if (sink) return sink(level, message);
   if (level < LogLevel::kInfo) return;
   const std::string_view problem = level == LogLevel::kWarning ? "warning: " : "error: ";
-  const std::string line = fmt::format("{}{}\n", level == LogLevel::kInfo ? "" : problem, message);
+  const std::string line = fmt::format("{}{}{}\n", stderr_is_terminal() ? kEraseLine : "",
+                                       level == LogLevel::kInfo ? "" : problem, message);
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

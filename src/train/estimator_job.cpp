@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/pause.h"
 #include "core/tensors.h"
+#include "core/terminal.h"
 #include "graph/build.h"
 #include "io/paths.h"
 #include "shardloop/events.h"

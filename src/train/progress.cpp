@@ -1,16 +1,15 @@
 #include "train/progress.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
 #include <map>
 #include <utility>
 #include <vector>
 
+#include "core/terminal.h"
 #include "graph/build.h"
 #include "shardloop/saver.h"
 
@@ -118,7 +117,7 @@ void Progress::show() {
   }
   // Without wrapping, since only the last row of a wrapped line could be drawn over.
   const std::string text =
-      fmt::format("\r\033[K\033[?7l{} {}{}\033[?7h", options_.activity, bar, line());
+      fmt::format("{}\033[?7l{} {}{}\033[?7h", kEraseLine, options_.activity, bar, line());
   std::fputs(text.c_str(), stderr);
   bar_is_open_ = true;
 }
@@ -133,11 +132,6 @@ void Progress::record() {
   }
   if (const auto left = seconds_left()) entries.push_back(scalar_summary("seconds_left", *left));
   options_.events->add_summary(merge_summaries(entries), latest_.step);
-}
-
-bool stderr_is_terminal() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDERR_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
 std::string duration_text(double seconds) {

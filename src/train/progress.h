@@ -69,9 +69,6 @@ class Progress {
   bool bar_is_open_ = false;
 };
 
-/// Whether stderr is a terminal that can redraw a line.
-bool stderr_is_terminal();
-
 /// Such as "0:07" or "2:05:00".
 std::string duration_text(double seconds);
 

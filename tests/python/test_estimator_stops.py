@@ -234,6 +234,17 @@ def test_ctrl_c_saves_the_step_that_it_comes_in(tmp_path, use_tpu):
     assert saved(estimator.train(endless, steps=2)) == 7
 
 
+def test_ctrl_c_does_not_wait_for_an_evaluation_between_loops(tmp_path):
+    estimator = make(tmp_path, interrupting(signal.SIGINT, [4]), run={"save_checkpoints_steps": 2})
+    with pytest.raises(KeyboardInterrupt):
+        tf.estimator.train_and_evaluate(
+            estimator,
+            tf.estimator.TrainSpec(endless, FOREVER),
+            tf.estimator.EvalSpec(endless, FOREVER),
+        )
+    assert saved(estimator) == 2
+
+
 def test_a_second_ctrl_c_does_not_wait(tmp_path):
     def twice(step, context):
         signal.raise_signal(signal.SIGINT)

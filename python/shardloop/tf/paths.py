@@ -30,6 +30,7 @@ _PRIVATE_MODULES = {
     ("app",): "platform.app",
     ("bitwise",): "ops.bitwise_ops ops.gen_bitwise_ops",
     ("compat",): "util.compat",
+    ("data",): "data",
     ("errors",): "framework.errors framework.errors_impl",
     ("flags",): "platform.flags",
     ("keras",): "keras",

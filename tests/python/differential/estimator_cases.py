@@ -170,6 +170,24 @@ def arrays_as_input(folder):
     )
 
 
+@case
+def evaluation_of_moving_averages(folder):
+    def model_fn(features, labels, mode, params):
+        spec = tpu_model(features, labels, mode, params)
+        averages = tf.train.ExponentialMovingAverage(0.5)
+        if mode == "train":
+            with tf.control_dependencies([spec.train_op]):
+                return spec._replace(train_op=averages.apply())
+        return spec._replace(
+            scaffold_fn=lambda: tf.train.Scaffold(
+                saver=tf.train.Saver(averages.variables_to_restore(tf.trainable_variables()))
+            )
+        )
+
+    trained = tpu.TPUEstimator(model_fn, folder, tpu.RunConfig(), use_tpu=False)
+    return trained.train(lambda params: batches()).evaluate(lambda params: batches())
+
+
 @cases
 def configs():
     fields = """model_dir save_checkpoints_steps save_checkpoints_secs master task_type task_id

@@ -191,7 +191,10 @@ class Estimator:
         _core.check_steps(plan, steps, None)
         stage = Stage(self, ModeKeys.EVAL, plan, input_fn, hooks)
         with stage.entered(), closing(_core.EstimatorJob(stage, options, plan, checkpoint)) as job:
-            return job.evaluate(steps, name or "")
+            results = job.evaluate(steps, name or "")
+        # It comes last when they are printed.
+        results["global_step"] = results.pop("global_step")
+        return results
 
     def predict(
         self,

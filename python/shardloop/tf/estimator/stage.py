@@ -168,7 +168,8 @@ class Stage:
             self._scaffold, scaffold_fn, host_call = spec.scaffold, None, None
             metrics = (lambda: spec.eval_metric_ops, [])
             if self._mode == ModeKeys.TRAIN:
-                hooks = spec.training_chief_hooks + hooks
+                self._hooks += spec.training_chief_hooks
+                self.hooks[:0] = self._adapted(spec.training_chief_hooks)
         else:
             scaffold_fn, host_call, metrics = spec.scaffold_fn, spec.host_call, spec.eval_metrics
         self._hooks += hooks

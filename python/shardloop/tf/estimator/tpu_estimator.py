@@ -135,10 +135,8 @@ class TPUEstimator(Estimator):
         return super()._call_input_fn(input_fn, mode, **more_params)
 
     def _build_model(self, features: Any, labels: Any, mode: str, plan: _core.ShardPlan) -> Any:
-        params = self._sized_params(plan, plan.model_batch, None)
-        spec = self._user_spec(
-            features, labels, mode, self.config, use_tpu=plan.replicated, **params
-        )
+        params = self._sized_params(plan, plan.model_batch, None) | {"use_tpu": plan.replicated}
+        spec = self._user_spec(features, labels, mode, self.config, **params)
         if not isinstance(spec, (EstimatorSpec, TPUEstimatorSpec)):
             raise ValueError(
                 f"model_fn should return a TPUEstimatorSpec, not {type(spec).__name__}"

@@ -109,3 +109,16 @@ class ExponentialMovingAverage:
         if var in self._averages:
             return self._averages[var].op.name
         return get_default_graph().unique_name(f"{var.op.name}/{self.name}", mark_as_used=False)
+
+    def variables_to_restore(self, moving_avg_variables: Any = None) -> dict[str, Variable]:
+        """For a Saver that restores averages into their variables, and all others as they are."""
+        graph = get_default_graph()
+        if moving_avg_variables is None:
+            keys = GraphKeys.TRAINABLE_VARIABLES, GraphKeys.MOVING_AVERAGE_VARIABLES
+            moving_avg_variables = [v for key in keys for v in graph.get_collection(key)]
+        names = {self.average_name(variable): variable for variable in moving_avg_variables}
+        averaged = set(map(id, names.values()))
+        for variable in graph.get_collection(GraphKeys.GLOBAL_VARIABLES):
+            if id(variable) not in averaged:
+                names.setdefault(variable.op.name, variable)
+        return names
