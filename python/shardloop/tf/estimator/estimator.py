@@ -118,7 +118,7 @@ class Estimator:
     ) -> None:
         check_model_fn(model_fn, params)
         self._model_fn = model_fn
-        self._params = copy.deepcopy({} if params is None else params)
+        self._params: Any = copy.deepcopy({} if params is None else params)
         self._warm_start_settings = _warm_start_settings(warm_start_from)
         self._config = _completed_config(config, model_dir)
         self._model_dir: str = self._config.model_dir

@@ -150,7 +150,7 @@ class EstimatorSpec(_Fields):
             prediction_hooks=checked_hooks(prediction_hooks),
         )
 
-    def _replace(self, **fields: Any) -> Self:  # type: ignore[misc]
+    def _replace(self, **fields: Any) -> Self:
         if fields.get("mode", self.mode) != self.mode:
             raise ValueError("mode of EstimatorSpec cannot be changed.")
         return type(self)(**{**self._asdict(), **fields})

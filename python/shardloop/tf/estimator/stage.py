@@ -1,5 +1,6 @@
 """What C++ calls during one train, evaluate or predict: see `train/estimator_stage.h`."""
 
+import functools
 import logging
 import signal
 import sys
@@ -92,7 +93,8 @@ def _flat_effects(fetches: Any) -> tuple[list[Tensor], list[Operation]]:
 
 
 def _erase_bar(record: logging.LogRecord) -> bool:
-    sys.stderr.write("\r\033[K")
+    if _core.stderr_is_terminal():
+        sys.stderr.write("\r\033[K")
     return True
 
 
@@ -125,8 +127,8 @@ class Stage:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Surrounds each call of the job."""
-        logger, terminal = get_logger(), _core.stderr_is_terminal()
-        erase = lambda record: not terminal or _erase_bar(record)  # noqa: E731
+        # An object of its own, since calls nest.
+        logger, erase = get_logger(), functools.partial(_erase_bar)
         logger.addFilter(erase)
         try:
             with self.graph.as_default():
@@ -166,7 +168,7 @@ class Stage:
         hooks = getattr(spec, _HOOK_FIELDS[self._mode])
         if isinstance(spec, EstimatorSpec):
             self._scaffold, scaffold_fn, host_call = spec.scaffold, None, None
-            metrics = (lambda: spec.eval_metric_ops, [])
+            metrics: Any = (lambda: spec.eval_metric_ops, [])
             if self._mode == ModeKeys.TRAIN:
                 self._hooks += spec.training_chief_hooks
                 self.hooks[:0] = self._adapted(spec.training_chief_hooks)
@@ -255,7 +257,8 @@ class Stage:
             summaries = SummarySaverHook(
                 config.save_summary_steps, output_dir=config.model_dir, scaffold=scaffold
             )
-        return [hook and HookAdapter(hook, self._connection) for hook in (checkpoints, summaries)]
+        hooks = checkpoints, summaries
+        return [None if hook is None else HookAdapter(hook, self._connection) for hook in hooks]
 
     # Running.
 

@@ -120,13 +120,9 @@ class TPUEstimator(Estimator):
         return self._sized_params(plan, plan.input_batch, call)
 
     def _input_layout(self, features: Any, labels: Any) -> tuple[list[list[int]], list[int]]:
-        for_features, for_labels, *_ = (
-            *(self._config.tpu_config.input_partition_dims or ()),
-            None,
-            None,
-        )
-        partitions = _partitions(features, for_features, 0, "feature")
-        partitions += _partitions(labels, for_labels, 1, "label")
+        dims = dict(enumerate(self._config.tpu_config.input_partition_dims or []))
+        partitions = _partitions(features, dims.get(0), 0, "feature")
+        partitions += _partitions(labels, dims.get(1), 1, "label")
         axes = nest.flatten(self._batch_axis)
         return partitions, [int(axis) for axis in axes if axis is not None]
 
