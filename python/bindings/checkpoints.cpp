@@ -8,23 +8,13 @@
 #include "graph/node.h"
 #include "hooks.h"
 #include "io/checkpoint_files.h"
+#include "keyed_variables.h"
 #include "shardloop/saver.h"
 #include "train/assignments.h"
 #include "train/retention.h"
 
 namespace shardloop::python {
 namespace {
-
-// Each item is a key and a variable; for a part, then the whole's shape and the offset.
-std::vector<KeyedVariable> keyed_variables_of(const nb::list& items) {
-  std::vector<KeyedVariable> variables;
-  for (const nb::handle item : items) {
-    variables.push_back({from_python<std::string>(item[0]), from_python<Variable>(item[1])});
-    if (nb::len(item) == 2) continue;
-    variables.back().part = {from_python<Dims>(item[2]), from_python<Dims>(item[3])};
-  }
-  return variables;
-}
 
 using KeptPairs = std::vector<std::pair<std::string, double>>;
 

@@ -74,8 +74,8 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser(
         "inspect",
-        help="show what is in a checkpoint, a record file or an event file",
-        description="Shows what is in a checkpoint, a record or event file, or a run's folder.",
+        help="show what is in a checkpoint, a SavedModel, a record file or an event file",
+        description="Shows what is in a checkpoint, SavedModel, record or event file, or folder.",
         allow_abbrev=False,
     )
     _add_mounts(command)

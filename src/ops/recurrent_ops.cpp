@@ -81,26 +81,6 @@ Gradients recurrence_gradient(const GradientContext& c) {
   return {by[0], {}, by[1], by[2], by[3], by[4]};
 }
 
-// The sequence and the last state, by way of loops.
-std::vector<Value> recurrence_as_loops(const std::vector<Value>& in, const Attrs& attrs) {
-  const ir::RecurrentCell formula = formula_of(attrs);
-  const std::vector<Value> kernels = unstack(in[ir::kRecurRecurrent]);
-  Operands sequences;
-  Operands states;
-  for (std::int64_t direction = 0; direction < std::ssize(kernels); ++direction) {
-    const auto own = [&](int input) { return unstack(in[input]).at(direction); };
-    const Value bias = own(ir::kRecurBias);
-    const Cell cell{formula.kind, own(ir::kRecurKernel), kernels[direction],
-                    formula.biases() == 1 ? squeeze(bias, {0}) : bias, formula.hard_gates};
-    const Recurrence result =
-        loop_over_cell(cell, in[ir::kRecurX], in[ir::kRecurMask],
-                       formula.backwards != (direction == 1), unstack(own(ir::kRecurState)));
-    sequences.emplace_back(result.sequences[0]);
-    states.emplace_back(stack({result.states.begin(), result.states.end()}));
-  }
-  return {concat(sequences, 2), stack(states)};
-}
-
 // Gradients of gradients are rare, so they come from the loops. Those are built from the layer's
 // own inputs, and so nothing flows through the sequence or what was saved.
 Gradients recurrence_second_gradient(const GradientContext& c) {
@@ -124,6 +104,25 @@ Gradients recurrence_second_gradient(const GradientContext& c) {
 }
 
 }  // namespace
+
+std::vector<Value> recurrence_as_loops(const std::vector<Value>& in, const Attrs& attrs) {
+  const ir::RecurrentCell formula = formula_of(attrs);
+  const std::vector<Value> kernels = unstack(in[ir::kRecurRecurrent]);
+  Operands sequences;
+  Operands states;
+  for (std::int64_t direction = 0; direction < std::ssize(kernels); ++direction) {
+    const auto own = [&](int input) { return unstack(in[input]).at(direction); };
+    const Value bias = own(ir::kRecurBias);
+    const Cell cell{formula.kind, own(ir::kRecurKernel), kernels[direction],
+                    formula.biases() == 1 ? squeeze(bias, {0}) : bias, formula.hard_gates};
+    const Recurrence result =
+        loop_over_cell(cell, in[ir::kRecurX], in[ir::kRecurMask],
+                       formula.backwards != (direction == 1), unstack(own(ir::kRecurState)));
+    sequences.emplace_back(result.sequences[0]);
+    states.emplace_back(stack({result.states.begin(), result.states.end()}));
+  }
+  return {concat(sequences, 2), stack(states)};
+}
 
 void define_recurrent_ops(OpTable& table) {
   std::vector<InputDef> inputs{{"x", kRecurrentTypes}, own_type("mask", kBools)};

@@ -27,4 +27,7 @@ Recurrence loop_over_steps(const std::vector<Value>& inputs, const RecurrentStep
 Recurrence loop_over_cell(const Cell& cell, const Value& x, const Value& mask, bool backwards,
                           const std::vector<Value>& states);
 
+/// The sequence and the last state of the Recurrence op, by way of loops.
+std::vector<Value> recurrence_as_loops(const std::vector<Value>& in, const Attrs& attrs);
+
 }  // namespace shardloop::ops

@@ -68,6 +68,10 @@ class BaseSession(SessionInterface):
     def list_devices(self) -> list[system.DeviceAttributes]:
         return system.list_devices(self._target)
 
+    @property
+    def graph_def(self) -> Any:
+        return self.graph.as_graph_def(add_shapes=False)
+
     def close(self) -> None:
         """Ends the runs in progress with CancelledError, and frees the variables.
 

@@ -13,6 +13,7 @@ from shardloop import _core
 from shardloop.exports import export
 from shardloop.settings import settings
 from shardloop.tf.client.config import ConfigProto
+from shardloop.tf.estimator.exporting import EXPORT_TAG_MAP, ExportedGraph, export_graphs
 from shardloop.tf.estimator.functions import call_by_name, check_model_fn, fn_args, with_items
 from shardloop.tf.estimator.paths import ROOT
 from shardloop.tf.estimator.run_config import RunConfig, TaskType, path_text
@@ -220,7 +221,62 @@ class Estimator:
                 batch = flat[""] if keys is None else {key: flat[str(key)] for key in keys}
                 yield from _examples(batch) if yield_single_examples else [batch]
 
+    def export_saved_model(
+        self,
+        export_dir_base: Any,
+        serving_input_receiver_fn: Any,
+        assets_extra: Any = None,
+        as_text: bool = False,
+        checkpoint_path: Any = None,
+        experimental_mode: str = ModeKeys.PREDICT,
+    ) -> bytes:
+        """Gives the new folder, which is named for the time and appears whole or not at all."""
+        if not serving_input_receiver_fn:
+            raise ValueError("An input_receiver_fn must be defined.")
+        receivers = {experimental_mode: serving_input_receiver_fn}
+        return self.experimental_export_all_saved_models(
+            export_dir_base, receivers, assets_extra, as_text, checkpoint_path
+        )
+
+    def export_savedmodel(
+        self,
+        export_dir_base: Any,
+        serving_input_receiver_fn: Any,
+        assets_extra: Any = None,
+        as_text: bool = False,
+        checkpoint_path: Any = None,
+        strip_default_attrs: bool = False,
+    ) -> bytes:
+        return self.export_saved_model(
+            export_dir_base, serving_input_receiver_fn, assets_extra, as_text, checkpoint_path
+        )
+
+    def experimental_export_all_saved_models(
+        self,
+        export_dir_base: Any,
+        input_receiver_fn_map: Any,
+        assets_extra: Any = None,
+        as_text: bool = False,
+        checkpoint_path: Any = None,
+    ) -> bytes:
+        """With a graph for each mode that has a receiver."""
+        graphs = [
+            graph
+            for mode in EXPORT_TAG_MAP
+            if input_receiver_fn_map.get(mode)
+            for graph in self._exported_graphs(mode, input_receiver_fn_map[mode])
+        ]
+        if not graphs:
+            raise ValueError(f"No valid modes for exporting found: {list(input_receiver_fn_map)}")
+        return export_graphs(self, export_dir_base, graphs, assets_extra, as_text, checkpoint_path)
+
     # What TPUEstimator overrides.
+
+    def _exported_graphs(self, mode: str, receive: Any) -> list[ExportedGraph]:
+        def build(features: Any, labels: Any) -> EstimatorSpec:
+            return self._call_model_fn(features, labels, mode, self.config)
+
+        return [ExportedGraph(EXPORT_TAG_MAP[mode], mode, receive, build)]
 
     def _options(self, *batch_sizes_and_replicas: Any) -> _core.EstimatorOptions:
         return _core.EstimatorOptions(

@@ -4,13 +4,23 @@ from typing import Any
 
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, dtypes
-
-DEFAULT_KEY = "serving_default"
+from shardloop.tf.saved_model import signatures
+from shardloop.tf.saved_model.signatures import DEFAULT_KEY
 
 
 @export("estimator.export.ExportOutput")
 class ExportOutput:
     """The outputs of one signature."""
+
+    def as_signature_def(self, receiver_tensors: dict[str, Any]) -> Any:
+        """Raises ValueError if the signature cannot take these inputs."""
+        raise NotImplementedError(f"{type(self).__name__} does not define as_signature_def")
+
+
+def _examples_of(receiver_tensors: dict[str, Any], kind: str) -> Any:
+    if len(receiver_tensors) != 1:
+        raise ValueError(f"{kind} input must be a single string Tensor; got {receiver_tensors}")
+    return next(iter(receiver_tensors.values()))
 
 
 def _expect_tensor(value: Any, what: str, kind: str, fits: Any) -> None:
@@ -29,12 +39,20 @@ class ClassificationOutput(ExportOutput):
             _expect_tensor(classes, "Classification classes", "string", dtypes.string.__eq__)
         self.scores, self.classes = scores, classes
 
+    def as_signature_def(self, receiver_tensors: dict[str, Any]) -> Any:
+        examples = _examples_of(receiver_tensors, "Classification")
+        return signatures.classification_signature_def(examples, self.classes, self.scores)
+
 
 @export("estimator.export.RegressionOutput")
 class RegressionOutput(ExportOutput):
     def __init__(self, value: Any) -> None:
         _expect_tensor(value, "Regression output value", "float32", lambda t: t.is_floating)
         self.value = value
+
+    def as_signature_def(self, receiver_tensors: dict[str, Any]) -> Any:
+        examples = _examples_of(receiver_tensors, "Regression")
+        return signatures.regression_signature_def(examples, self.value)
 
 
 @export("estimator.export.PredictOutput")
@@ -50,6 +68,9 @@ class PredictOutput(ExportOutput):
             if not isinstance(value, Tensor):
                 raise ValueError(f"Prediction output value must be a Tensor; got {value!r}.")
             self.outputs[name] = value
+
+    def as_signature_def(self, receiver_tensors: dict[str, Any]) -> Any:
+        return signatures.predict_signature_def(receiver_tensors, self.outputs)
 
 
 def with_default_output(outputs: Any, predictions: Any) -> dict[str, ExportOutput]:

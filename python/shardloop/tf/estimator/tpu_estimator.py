@@ -6,7 +6,9 @@ from typing import Any
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.estimator.estimator import MODES, Estimator
+from shardloop.tf.estimator.exporting import ExportedGraph
 from shardloop.tf.estimator.functions import fn_args, whole_number
+from shardloop.tf.estimator.inference import device_graph
 from shardloop.tf.estimator.paths import ROOT
 from shardloop.tf.estimator.specs import EstimatorSpec, ModeKeys, TPUEstimatorSpec, tpu_spellings
 from shardloop.tf.estimator.tpu_config import InputPipelineConfig, RunConfig
@@ -96,6 +98,24 @@ class TPUEstimator(Estimator):
         self._export_version = ExportSavedModelApiVersion(export_saved_model_api_version)
         super().__init__(model_fn, model_dir, config, params, warm_start_from)
         self._options()
+
+    def _exported_graphs(self, mode: str, receive: Any) -> list[ExportedGraph]:
+        if not (self._export_to_cpu or self._export_to_tpu):
+            raise ValueError("One of export_to_cpu and export_to_tpu must be true.")
+        graphs = super()._exported_graphs(mode, receive) if self._export_to_cpu else []
+        if not self._export_to_tpu or mode != ModeKeys.PREDICT:
+            return graphs
+
+        def whole(features: Any, labels: Any) -> Any:
+            return self._user_spec(features, labels, mode, self.config, use_tpu=False)
+
+        def own_choice(features: Any, labels: Any) -> EstimatorSpec:
+            return self._call_model_fn(features, labels, mode, self.config, use_tpu=True)
+
+        graph = device_graph(receive, whole)
+        if self._export_version is ExportSavedModelApiVersion.V2:
+            graph = graph._replace(build=own_choice)
+        return [*graphs, graph]
 
     def _options(self, *_: Any) -> _core.EstimatorOptions:
         replicas = self._config.tpu_config._options(self._eval_on_tpu) if self._use_tpu else None

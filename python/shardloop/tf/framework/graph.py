@@ -12,6 +12,7 @@ from typing import Any
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.settings import settings
+from shardloop.tf import protos
 from shardloop.tf.framework.defaults import pushed, stacks
 from shardloop.tf.framework.devices import Placement
 from shardloop.tf.framework.nest import Composite
@@ -126,6 +127,12 @@ class Graph:
     def _check_not_finalized(self) -> None:
         if self.finalized:
             raise RuntimeError("Graph is finalized and cannot be modified.")
+
+    def as_graph_def(self, from_version: Any = None, add_shapes: bool = False) -> Any:
+        """An op that no file can hold becomes placeholders."""
+        if from_version:
+            raise NotImplementedError("as_graph_def gives the whole graph; leave out from_version")
+        return protos.message("GraphDef").FromString(_core.graph_def(self, bool(add_shapes), False))
 
     # Look-ups.
 

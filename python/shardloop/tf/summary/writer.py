@@ -9,7 +9,8 @@ from shardloop.exports import export
 from shardloop.tf import protos
 from shardloop.tf.files.file_object import encode_path
 from shardloop.tf.files.records import RecordIterator
-from shardloop.tf.framework import errors
+from shardloop.tf.framework import Graph, errors
+from shardloop.tf.saved_model.graphs import beside_training
 
 
 @export("python.summary.writer.writer.FileWriter", v1=["summary.FileWriter"])
@@ -54,9 +55,11 @@ class FileWriter:
         self._add(global_step, session_log=session_log)
 
     def add_graph(self, graph: Any, global_step: Any = None, graph_def: Any = None) -> None:
-        """Writes a GraphDef. A Graph has none, and is left out."""
         for item in (graph, graph_def):
-            if protos.is_message(item, "GraphDef"):
+            if isinstance(item, Graph):
+                with beside_training("the graph's event"):
+                    self._add(global_step, graph_def=_core.graph_def(item, True, True))
+            elif protos.is_message(item, "GraphDef"):
                 self._add(global_step, graph_def=item.SerializeToString())
 
     def add_meta_graph(self, meta_graph_def: Any, global_step: Any = None) -> None:

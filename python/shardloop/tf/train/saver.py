@@ -12,6 +12,7 @@ from shardloop import _core
 from shardloop.exports import Deferred, export
 from shardloop.tf import protos
 from shardloop.tf.client.session import BaseSession
+from shardloop.tf.files import gfile
 from shardloop.tf.framework import GraphKeys, get_default_graph, nest
 from shardloop.tf.framework.errors import NotFoundError
 from shardloop.tf.framework.tensor import TensorLike
@@ -81,6 +82,8 @@ class Saver:
         self._keep_checkpoint_every_n_hours = float(keep_checkpoint_every_n_hours or 0)
         self._flags = bool(reshape), bool(save_relative_paths), bool(pad_step_number)
         self._is_built = False
+        # The graph and its MetaGraphDef, once that can no longer change.
+        self._frozen: tuple[Any, bytes] | None = None
         if not defer_build:
             self.build()
 
@@ -105,6 +108,7 @@ class Saver:
         # For each key, the tensor to save and the placeholder that restores it.
         self._others: dict[str, tuple[Any, Any]] = {}
         self._restore_ops: list[Any] = []
+        self._objects: list[Any] = []
         for key, item in pairs:
             if _is_saveable_object(item):
                 self._add_object(item)
@@ -121,6 +125,7 @@ class Saver:
         return _core.Saver(parts, self._max_to_keep, hours, *self._flags)
 
     def _add_object(self, item: Any) -> None:
+        self._objects.append(item)
         feeds = []
         for spec in item.specs:
             tensor = spec.tensor
@@ -144,7 +149,7 @@ class Saver:
         strip_default_attrs: bool = False,
         save_debug_info: bool = False,
     ) -> str | None:
-        """Gives the checkpoint's prefix. No `.meta` file is written."""
+        """Gives the checkpoint's prefix."""
         self._expect_built()
         path, state_file = os.fsdecode(save_path), latest_filename or STATE_FILE
         if posixpath.dirname(state_file):
@@ -163,7 +168,41 @@ class Saver:
             for key, value in values.items()
         }
         recorded = state_file if write_state else ""
-        return self._handle.save(engine, path, step, recorded, meta_graph_suffix, extra)
+        prefix = self._handle.save(engine, path, step, recorded, meta_graph_suffix, extra)
+        if write_meta_graph and sess is not None:
+            self._write_meta_graph(sess.graph, f"{prefix}.{meta_graph_suffix}")
+        return prefix
+
+    def _write_meta_graph(self, graph: Any, path: str) -> None:
+        from shardloop.tf.saved_model import graphs, meta_graphs
+
+        with graphs.beside_training(path):
+            written = self._frozen
+            if written is None or written[0] is not graph:
+                written = graph, meta_graphs.checkpoint_meta_graph(graph, self)
+            self._frozen = written if graph.finalized else None
+            gfile.atomic_write_string_to_file(path, written[1])
+
+    def export_meta_graph(
+        self,
+        filename: Any = None,
+        collection_list: Any = None,
+        as_text: bool = False,
+        export_scope: str | None = None,
+        clear_devices: bool = False,
+        clear_extraneous_savers: bool = False,
+        strip_default_attrs: bool = False,
+        save_debug_info: bool = False,
+    ) -> Any:
+        from shardloop.tf.saved_model.meta_graphs import export_meta_graph
+
+        return export_meta_graph(
+            filename,
+            collection_list=collection_list,
+            as_text=as_text,
+            export_scope=export_scope,
+            saver=self,
+        )
 
     def restore(self, sess: Any, save_path: Any) -> None:
         self._expect_built()

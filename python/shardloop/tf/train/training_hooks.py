@@ -14,6 +14,7 @@ from shardloop import _core
 from shardloop.tf import protos
 from shardloop.tf.framework import GraphKeys, get_default_graph
 from shardloop.tf.platform.logging import get_logger
+from shardloop.tf.saved_model.graphs import write_training_graph
 from shardloop.tf.summary.writer import FileWriterCache
 from shardloop.tf.train.hooks import (
     NativeHook,
@@ -121,6 +122,11 @@ class CheckpointSaverHook(NativeHook):
         )
         self._timer._timer = self._hook.timer()
         self._hook.begin(self._global_step_tensor.graph)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        if self._save_graph_def:
+            write_training_graph(session.graph, self._checkpoint_dir)
+        super().after_create_session(session, coord)
 
     def _save(self, session: Any, step: Any) -> bool:
         """Gives whether a listener asked to stop."""

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/errors.h"
+#include "exchange/model_folder.h"
 #include "io/event_reader.h"
 #include "io/paths.h"
 #include "io/report.h"
@@ -57,6 +58,12 @@ void report_folder(const std::string& folder, const io::Report& report) {
       found = found || prefix;
     }
   }
+  // An estimator exports to a folder of versions.
+  for (const std::string& name : files().list(folder)) {
+    if (!is_saved_model(io::join_path(folder, name))) continue;
+    if (std::exchange(found, true)) report.line("");
+    exchange::report_model(io::join_path(folder, name), report);
+  }
   for (const std::string& path : io::event_files_in(folder)) {
     if (std::exchange(found, true)) report.line("");
     io::report_events(path, report);
@@ -72,7 +79,11 @@ void report_folder(const std::string& folder, const io::Report& report) {
 void inspect(const std::string& path, const std::function<void(const std::string&)>& print,
              const std::stop_token& stop) {
   const io::Report report(print, stop);
-  if (is_folder(path)) {
+  if (is_saved_model(path)) {
+    exchange::report_model(path, report);
+  } else if (io::name_of(path).starts_with("saved_model.pb") && files().stat(path)) {
+    exchange::report_model(io::folder_of(path).empty() ? "." : io::folder_of(path), report);
+  } else if (is_folder(path)) {
     report_folder(path, report);
   } else if (const std::optional<std::string> prefix = checkpoint_behind(path)) {
     report_checkpoint(*prefix, report);

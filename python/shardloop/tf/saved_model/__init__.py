@@ -1,0 +1,1 @@
+"""Graphs and models as files. Reading and writing them is C++."""

@@ -1,0 +1,1 @@
+shardloop_room(exchange COLD USES shardloop_train)

@@ -1,0 +1,39 @@
+#pragma once
+
+// The two ops that only a graph from a file has, and the rule that keeps such a graph in its
+// folder.
+
+#include <optional>
+#include <string>
+
+#include "graph/op_def.h"
+#include "shardloop/checkpoint.h"
+
+namespace shardloop::exchange {
+
+/// TensorFlow's RestoreV2.
+const graph::OpDef& restore_op();
+
+/// A part of a tensor, as the ops that save and restore spell it: "4 5 0,2:-".
+struct SliceSpec {
+  TensorPart part;
+  Dims sizes;
+};
+std::optional<SliceSpec> parse_slice_spec(const std::string& text);
+std::string slice_spec_text(const TensorPart& part, const Shape& shape);
+
+/// Gives the paths that it takes, or fails the run if one is not under the attribute "folder".
+const graph::OpDef& within_folder_op();
+
+/// Whether `name`, joined to a folder, stays under it as far as its spelling goes.
+bool stays_inside(const std::string& name);
+
+/// Throws PermissionDeniedError if anything under a local `folder` is a link that leads out of it,
+/// or is neither a file nor a folder.
+void expect_self_contained(const std::string& folder);
+
+/// The input of `def` that holds a path, if any. Throws PermissionDeniedError for an op that a
+/// confined model may not have.
+std::optional<int> confined_path_input(const graph::OpDef& def);
+
+}  // namespace shardloop::exchange
