@@ -51,7 +51,7 @@ nb::object logs_to_python(const Logs& logs) {
       named[name.c_str()] = to_python(value);
     }
   }
-  return unnamed.size() > 0 ? nb::object(unnamed) : nb::object(named);
+  return unnamed.empty() ? nb::object(named) : nb::object(unnamed);
 }
 
 // Adds the numbers in `given`.

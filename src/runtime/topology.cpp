@@ -1,64 +1,18 @@
-// TopologyProto has four int32 fields: 1 the mesh's shape and 4 the coordinates, both repeated, and
-// 2 the tasks and 3 the devices of each.
-
 #include "shardloop/topology.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/errors.h"
+#include "io/messages.h"
+#include "proto/topology.pb.h"
 #include "runtime/limits.h"
 #include "shardloop/ops.h"
 
 namespace shardloop {
 namespace {
 
-constexpr std::uint64_t kVarint = 0;
-constexpr std::uint64_t kDelimited = 2;
 constexpr std::int64_t kAxes = 4;
-
-void put(std::string& bytes, std::uint64_t number) {
-  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
-  bytes += static_cast<char>(number);
-}
-
-void put_field(std::string& bytes, std::uint64_t field, std::int64_t number) {
-  if (number == 0) return;
-  put(bytes, (field << 3U) | kVarint);
-  put(bytes, number);
-}
-
-void put_field(std::string& bytes, std::uint64_t field, const Dims& numbers) {
-  if (numbers.empty()) return;
-  std::string packed;
-  for (const std::int64_t number : numbers) put(packed, number);
-  put(bytes, (field << 3U) | kDelimited);
-  put(bytes, packed.size());
-  bytes += packed;
-}
-
-std::string_view take(std::string_view& bytes, std::uint64_t count) {
-  if (count > bytes.size()) invalid("the serialised topology ends in the middle of a field");
-  return std::exchange(bytes, bytes.substr(count)).substr(0, count);
-}
-
-std::uint64_t take_number(std::string_view& bytes) {
-  std::uint64_t number = 0;
-  for (unsigned shift = 0; shift < 64; shift += 7) {
-    const auto byte = static_cast<std::uint8_t>(take(bytes, 1)[0]);
-    number |= std::uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return number;
-  }
-  invalid("the serialised topology holds a number of more than ten bytes");
-}
-
-void store(Topology& topology, std::uint64_t field, std::uint64_t bits) {
-  const auto number = static_cast<std::int32_t>(bits);
-  if (field == 1) topology.mesh_shape.push_back(number);
-  if (field == 2) topology.tasks = number;
-  if (field == 3) topology.devices_per_task = number;
-  if (field == 4) topology.coordinates.push_back(number);
-}
 
 void check(const Topology& topology) {
   const auto& [mesh, tasks, devices, coordinates] = topology;
@@ -103,31 +57,21 @@ Topology Topology::of_cores(int cores) {
 
 std::string Topology::serialize() const {
   check(*this);
-  std::string bytes;
-  put_field(bytes, 1, mesh_shape);
-  put_field(bytes, 2, tasks);
-  put_field(bytes, 3, devices_per_task);
-  put_field(bytes, 4, coordinates);
-  return bytes;
+  proto::TopologyProto message;
+  message.mutable_mesh_shape()->Add(mesh_shape.begin(), mesh_shape.end());
+  message.set_num_tasks(static_cast<std::int32_t>(tasks));
+  message.set_num_tpu_devices_per_task(static_cast<std::int32_t>(devices_per_task));
+  message.mutable_device_coordinates()->Add(coordinates.begin(), coordinates.end());
+  return io::serialize_message(message);
 }
 
 Topology Topology::parse(std::string_view bytes) {
-  Topology topology;
-  while (!bytes.empty()) {
-    const std::uint64_t tag = take_number(bytes);
-    const std::uint64_t field = tag >> 3U;
-    const std::uint64_t form = tag & 7U;
-    if (form == kVarint) {
-      store(topology, field, take_number(bytes));
-    } else if (form == kDelimited) {
-      const std::uint64_t length = take_number(bytes);
-      std::string_view packed = take(bytes, length);
-      while ((field == 1 || field == 4) && !packed.empty())
-        store(topology, field, take_number(packed));
-    } else {
-      invalid("field {} of the serialised topology is of a kind that it never has", field);
-    }
-  }
+  proto::TopologyProto message;
+  if (!io::parse_message(bytes, message)) invalid("these bytes are not a serialised topology");
+  Topology topology{{message.mesh_shape().begin(), message.mesh_shape().end()},
+                    message.num_tasks(),
+                    message.num_tpu_devices_per_task(),
+                    {message.device_coordinates().begin(), message.device_coordinates().end()}};
   check(topology);
   return topology;
 }

@@ -36,6 +36,7 @@ def replica_id():
 
 def test_the_usual_preamble_finds_the_local_cores():
     resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu="grpc://10.0.0.2:8470")
+    assert resolver.cluster_spec().as_dict() == {"worker": ["10.0.0.2:8470"]}
     tf.config.experimental_connect_to_cluster(resolver)
     assert tf.tpu.experimental.initialize_tpu_system(resolver).num_tpus_per_task == REPLICAS
     assert len(tf.config.list_logical_devices("TPU")) == REPLICAS

@@ -198,6 +198,18 @@ def test_the_complete_flow(tmp_path, config, size):
     assert sizes == [size] * 4
 
 
+def test_only_training_needs_a_train_batch_size(tmp_path):
+    config = tpu.RunConfig(
+        model_dir=tmp_path, cluster=tf.contrib.cluster_resolver.TPUClusterResolver("any")
+    )
+    estimator = tpu.TPUEstimator(linear(), config=config, predict_batch_size=4)
+    close([row["y"] for row in estimator.predict(once(5, False))], X[:5] @ START)
+    with pytest.raises(ValueError, match="train_batch_size"):
+        estimator.train(endless, steps=1)
+    with pytest.raises(ValueError, match="`train_batch_size` cannot be `None`"):
+        tpu.TPUEstimator(linear(), config=config)
+
+
 def test_padding_is_removed_wherever_it_is(tmp_path):
     estimator = make(tmp_path, per_host_input_for_training=Modes.PER_HOST_V2)
 

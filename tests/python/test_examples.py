@@ -5,7 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tensorflow as tf
+from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -102,3 +105,28 @@ def test_the_cpp_estimator_learns_and_resumes(tmp_path):
         output = run(program, tmp_path).stdout
         assert output.startswith(f"arms: 0 1 2 0 1\nstep {step},")
         assert accuracy(output) > 0.95
+
+
+def test_a_safetensors_bert_becomes_a_checkpoint(tmp_path):
+    kernel = np.arange(6, dtype=np.float16).reshape(2, 3)
+    weights = {
+        "encoder.layer.11.output.dense.weight": kernel,
+        "bert.embeddings.word_embeddings.weight": kernel,
+        "bert.embeddings.LayerNorm.weight": kernel[0],
+        "bert.embeddings.position_ids": np.arange(3),
+        "cls.seq_relationship.weight": kernel,
+        "cls.predictions.bias": kernel[1],
+    }
+    save_file(weights, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    (tmp_path / "vocab.txt").write_text("[PAD]\n")
+    output_of("bert_from_safetensors.py", tmp_path, tmp_path / "out")
+    reader = tf.train.load_checkpoint(str(tmp_path / "out/bert_model.ckpt"))
+    assert {key: reader.get_tensor(key).tolist() for key in reader.get_variable_to_shape_map()} == {
+        "bert/encoder/layer_11/output/dense/kernel": kernel.T.tolist(),
+        "bert/embeddings/word_embeddings": kernel.tolist(),
+        "bert/embeddings/LayerNorm/gamma": [0, 1, 2],
+        "cls/seq_relationship/output_weights": kernel.tolist(),
+        "cls/predictions/output_bias": [3, 4, 5],
+    }
+    assert (tmp_path / "out/vocab.txt").read_text() == "[PAD]\n"

@@ -172,6 +172,15 @@ def test_no_op_is_left_unused(run, build):
     assert reached == set(tf.get_default_graph().get_operations())
 
 
+def test_a_gather_goes_through_a_reference_variables_read():
+    table = tf.get_variable("table", [3, 2])
+    waiting, reached = [tf.gather(table, [1]).op], set()
+    while waiting:
+        reached.add((op := waiting.pop()).name)
+        waiting += [x.op for x in op.inputs]
+    assert {"table", "table/read"} <= reached
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -35,7 +35,7 @@ TEST(TopologyTest, FollowsTheWireFormat) {
     if (size == 6 || size == 8) continue;
     EXPECT_TRUE(refuses({"topology"}, [&] { Topology::parse(bytes.substr(0, size)); })) << size;
   }
-  EXPECT_TRUE(refuses({"ten bytes"}, [] { Topology::parse(std::string(11, '\xff')); }));
+  EXPECT_TRUE(refuses({"not a serialised"}, [] { Topology::parse(std::string(11, '\xff')); }));
   EXPECT_TRUE(refuses({"outside"}, [] { Topology{{1, 1, 1, 1}, 1, 1, {0, 1, 0, 0}}.serialize(); }));
 }
 

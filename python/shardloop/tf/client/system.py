@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from shardloop.exports import export
 from shardloop.settings import TPU_ADDRESS, settings
 from shardloop.tf.framework.errors import UnimplementedError
+from shardloop.tf.train.cluster_spec import ClusterSpec
 
 _TPU_PORT = ":8470"
 # By the target of each of this process's servers, the engine that it keeps for each graph.
@@ -105,8 +106,8 @@ class TPUClusterResolver:
     def get_job_name(self) -> str:
         return self.task_type
 
-    def cluster_spec(self) -> None:
-        """None, as TensorFlow 1 gives for a TPU that is attached to the machine."""
+    def cluster_spec(self) -> ClusterSpec:
+        return ClusterSpec({self.task_type: [self._master.removeprefix("grpc://")]})
 
     def num_accelerators(
         self, task_type: Any = None, task_id: Any = None, config_proto: Any = None

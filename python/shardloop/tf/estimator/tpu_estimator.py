@@ -82,7 +82,8 @@ class TPUEstimator(Estimator):
             raise ValueError("`config` must be provided with type `tpu_config.RunConfig`")
         if params is not None and any(key in params for key in _RESERVED_PARAMS):
             raise ValueError(f"{_RESERVED_PARAMS} are reserved keys, but params has one: {params}")
-        if use_tpu and train_batch_size is None:
+        # One that is only to evaluate or predict needs none. BERT's extract_features.py is such.
+        if use_tpu and train_batch_size is eval_batch_size is predict_batch_size is None:
             raise ValueError("`train_batch_size` cannot be `None`")
         if embedding_config_spec is not None:
             raise NotImplementedError(

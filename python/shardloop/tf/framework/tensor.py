@@ -232,10 +232,10 @@ class Operation:
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         inputs = _core.inputs(self)
-        if self.type == "ReadVariableOp" and inputs[0]._is_reference:
+        if self.type in ("ReadVariableOp", "ResourceGather") and inputs[0]._is_reference:
             # In TensorFlow every use of a reference variable goes through its one `read`.
             shared = inputs[0]._as_graph_element()
-            return (inputs[0] if shared.op is self else shared,)
+            return (inputs[0] if shared.op is self else shared, *inputs[1:])
         return tuple(inputs)
 
     @property
