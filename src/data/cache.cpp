@@ -31,7 +31,9 @@ class CacheWriter : public Stream {
     // A failure to write leaves it off, so that a cache never has a gap.
     if (more) add(item);
     // Where the number is known, a reader need not ask for the end.
-    writing_ = more && (left_ < 0 || --left_ > 0);
+    const bool counted = left_ >= 0;
+    if (more && counted) --left_;
+    writing_ = more && (!counted || left_ > 0);
     if (!writing_) complete();
     return more;
   }

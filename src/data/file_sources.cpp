@@ -69,7 +69,7 @@ class FixedLengthReader {
 // `open(path, compression, scope)` gives a reader.
 template <class Open>
 Dataset file_dataset(StageBuilder& builder, const Operand& paths,
-                     const std::optional<Operand>& compression, Open open) {
+                     const std::optional<Operand>& compression, const Open& open) {
   const Argument names = builder.strings(paths, "paths");
   const Argument kind = builder.strings(compression.value_or(text_scalar("")), "compression");
   if (kind.constant.has_value()) compression_named(kind.constant.item<std::string>());

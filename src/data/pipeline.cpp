@@ -81,6 +81,7 @@ DatasetIterator::DatasetIterator(const Dataset& dataset, Session& session, const
       data::Pipeline::Options{runtime::SessionAccess::workspace(session)});
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it advances the iterator.
 std::optional<std::vector<Tensor>> DatasetIterator::next(const RunOptions& options) {
   data::Pipeline& pipeline = *data::Access::pipeline(*this);
   const data::Patience patience(pipeline.monitor(), options);

@@ -94,7 +94,7 @@ std::int64_t Count::checked(const Tensor& value) const {
   const std::int64_t count = value.dtype() == DType::kBool
                                  ? static_cast<std::int64_t>(value.item<bool>())
                                  : index_values(value)[0];
-  if (count < least && !(may_be_automatic && count == kAutotune)) {
+  if (count < least && (!may_be_automatic || count != kAutotune)) {
     invalid("'{}' must be at least {}, not {}", name, least, count);
   }
   return count;

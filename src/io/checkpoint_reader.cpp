@@ -179,7 +179,8 @@ void CheckpointReader::expect(const std::vector<StoredTensor>& wanted, bool resh
   std::string faults;
   for (const std::string& key : missing) {
     faults += fmt::format("\n  Key {} not found in checkpoint", key);
-    if ((comparisons -= std::ssize(is_spare)) < 0) continue;
+    comparisons -= std::ssize(is_spare);
+    if (comparisons < 0) continue;
     const char* separator = "; nearest: ";
     for (const std::string& near : candidates.to(key)) {
       faults += std::exchange(separator, ", ") + near;

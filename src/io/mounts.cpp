@@ -25,7 +25,7 @@ std::string without_file_scheme(const std::string& path) {
 
 // The one spelling by which mounts are matched: no ".", "..", doubled slash or last slash.
 std::string mount_key(const std::string& path) {
-  const std::string root(io::url_root(path));
+  std::string root(io::url_root(path));
   const std::size_t start = root.empty() ? 0 : path.find_first_not_of('/', root.size());
   if (start == std::string::npos) return root;
   std::string rest = std::filesystem::path(path.substr(start)).lexically_normal().native();

@@ -121,10 +121,11 @@ class TableDecoder {
     if (typed.back() == kPlainBlock) return std::string(typed.substr(0, *size));
     if (typed.back() != kSnappyBlock) damaged("has an unknown compression");
     std::size_t length = 0;
-    if (!snappy::GetUncompressedLength(typed.data(), *size, &length)) damaged("does not unpack");
+    const char* const packed = typed.data();
+    if (!snappy::GetUncompressedLength(packed, *size, &length)) damaged("does not unpack");
     spend(length);
     std::string block;
-    if (!snappy::Uncompress(typed.data(), *size, &block)) damaged("does not unpack");
+    if (!snappy::Uncompress(packed, *size, &block)) damaged("does not unpack");
     return block;
   }
 

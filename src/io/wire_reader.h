@@ -67,7 +67,7 @@ class WireReader {
 
   std::string_view take_bytes(std::uint64_t count) {
     if (count > rest_.size()) reject("a field is cut short");
-    const std::string_view bytes(rest_.data(), count);
+    const std::string_view bytes(rest_.begin(), rest_.begin() + count);
     rest_.remove_prefix(count);
     return bytes;
   }
@@ -91,7 +91,7 @@ class WireReader {
       case WireType::kFixed64: field.bytes = take_bytes(8); break;
       case WireType::kVarint:
         take_number();
-        field.bytes = {start, rest_.data()};
+        field.bytes = {start, static_cast<std::size_t>(rest_.data() - start)};
         break;
       case WireType::kGroupStart: skip_group(field.number, depth + 1); break;
       case WireType::kGroupEnd: break;

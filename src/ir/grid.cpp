@@ -20,7 +20,7 @@ Grid Grid::even(const Dims& dims, const Dims& ways) {
 
 Grid Grid::without_empty_parts() const {
   Grid grid = *this;
-  for (Dims& axis : grid.edges) axis.erase(std::unique(axis.begin(), axis.end()), axis.end());
+  for (Dims& axis : grid.edges) axis.erase(std::ranges::unique(axis).begin(), axis.end());
   return grid;
 }
 

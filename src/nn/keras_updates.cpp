@@ -140,7 +140,8 @@ Value rows_with_repeats_summed(const Gradient& gradient) {
 
 void check_settings(const OptimizerOptions& o) {
   const auto expect = [](std::string_view name, double value, double most) {
-    if (!(value >= 0 && value <= most)) invalid("{} must be in [0, {}], not {}", name, most, value);
+    if (value >= 0 && value <= most) return;
+    invalid("{} must be in [0, {}], not {}", name, most, value);
   };
   expect("momentum", o.momentum, 1);
   expect("beta1", o.beta1, 1);

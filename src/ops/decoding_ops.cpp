@@ -89,7 +89,7 @@ ValueInfos infer_csv(const OpUse& op) {
 
 Tensors decode_csv_records(const OpUse& op, const Tensors& in) {
   const Dims& selected = op.attr<Dims>("select_cols");
-  const std::string& missing = op.attr<std::string>("na_value");
+  const auto& missing = op.attr<std::string>("na_value");
   const char delimiter = op.attr<std::string>("field_delim")[0];
   const bool quotes = op.attr<bool>("use_quote_delim");
   Tensors columns(in.size() - 1);
