@@ -43,6 +43,7 @@ Tensor merge_rows(const std::vector<Tensor>& parts, std::int64_t rows) {
 
 struct Batcher::Call {
   std::vector<Tensor> inputs;
+  /// Zero if it is to be run just as it is.
   std::int64_t rows = 0;
   /// Its batch failed, and it is to run again with no others.
   bool retry = false;
@@ -51,6 +52,8 @@ struct Batcher::Call {
   std::exception_ptr error;
   std::vector<Tensor> outputs;
   std::condition_variable woken;
+
+  bool shares() const { return rows > 0 && !retry; }
 };
 
 struct Batcher::Batch {
@@ -103,14 +106,25 @@ std::vector<Tensor> Batcher::call(const std::vector<Tensor>& inputs, Work work,
   const auto mine = std::make_shared<Call>();
   mine->inputs = inputs;
   mine->rows = inputs.front().shape()[0];
-  if (mine->rows == 0) return work(inputs);
-  take_part(mine, work, poll);
-  if (!mine->answered && !mine->error) {
-    mine->retry = true;
-    take_part(mine, work, poll);
+  return complete(mine, work, poll);
+}
+
+std::vector<Tensor> Batcher::call_alone(const std::vector<Tensor>& inputs, Work work,
+                                        FunctionRef<void()> poll) {
+  const auto mine = std::make_shared<Call>();
+  mine->inputs = inputs;
+  return complete(mine, work, poll);
+}
+
+std::vector<Tensor> Batcher::complete(const std::shared_ptr<Call>& call, Work work,
+                                      FunctionRef<void()> poll) {
+  take_part(call, work, poll);
+  if (!call->answered && !call->error) {
+    call->retry = true;
+    take_part(call, work, poll);
   }
-  if (mine->error) std::rethrow_exception(std::exchange(mine->error, nullptr));
-  return std::move(mine->outputs);
+  if (call->error) std::rethrow_exception(std::exchange(call->error, nullptr));
+  return std::move(call->outputs);
 }
 
 std::int64_t Batcher::padded_size(std::int64_t rows) const {
@@ -166,6 +180,11 @@ void Batcher::run(Batch& batch, Work work) const {
   Call& first = *batch.calls.front();
   const bool alone = batch.calls.size() == 1;
   try {
+    if (batch.rows == 0) {
+      first.outputs = work(first.inputs);
+      first.answered = true;
+      return;
+    }
     const std::int64_t rows = padded_size(batch.rows);
     std::vector<Tensor> inputs;
     for (std::size_t i = 0; i < first.inputs.size(); ++i) {
@@ -197,7 +216,8 @@ void Batcher::run(Batch& batch, Work work) const {
 std::shared_ptr<Batcher::Batch> Batcher::join(const std::shared_ptr<Call>& call) {
   const auto found = std::ranges::find_if(waiting_, [&](const std::shared_ptr<Batch>& batch) {
     const Call& first = *batch->calls.front();
-    return !call->retry && !first.retry && batch->rows + call->rows <= options_.max_batch_size &&
+    return call->shares() && first.shares() &&
+           batch->rows + call->rows <= options_.max_batch_size &&
            std::ranges::equal(first.inputs, call->inputs, rows_are_alike);
   });
   std::shared_ptr<Batch> batch = found == waiting_.end() ? nullptr : *found;
@@ -207,7 +227,7 @@ std::shared_ptr<Batcher::Batch> Batcher::join(const std::shared_ptr<Call>& call)
       fail(ErrorCode::kUnavailable, "the queue is full: {} batches are waiting", waiting_.size());
     }
     batch = std::make_shared<Batch>();
-    batch->due = call->retry ? Clock::now() : Clock::now() + options_.timeout;
+    batch->due = call->shares() ? Clock::now() + options_.timeout : Clock::now();
     waiting_.insert(call->retry ? waiting_.begin() : waiting_.end(), batch);
   }
   batch->calls.push_back(call);

@@ -51,6 +51,9 @@ class Batcher {
   /// queue is full.
   std::vector<Tensor> call(const std::vector<Tensor>& inputs, Work work, FunctionRef<void()> poll);
   std::vector<Tensor> call(const std::vector<Tensor>& inputs, Work work);
+  /// Takes its turn in the same queue, but is neither merged nor padded, so any inputs will do.
+  std::vector<Tensor> call_alone(const std::vector<Tensor>& inputs, Work work,
+                                 FunctionRef<void()> poll);
 
  private:
   struct Call;
@@ -58,6 +61,8 @@ class Batcher {
   using Clock = std::chrono::steady_clock;
 
   std::int64_t padded_size(std::int64_t rows) const;
+  std::vector<Tensor> complete(const std::shared_ptr<Call>& call, Work work,
+                               FunctionRef<void()> poll);
   void take_part(const std::shared_ptr<Call>& call, Work work, FunctionRef<void()> poll);
   void run(Batch& batch, Work work) const;
   // These four need the lock.
