@@ -8,6 +8,8 @@
     libicu-dev python3-dev python3-venv)
   # oneDNN is only the benchmark's yardstick.
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libdnnl-dev)
+  # Without these there is no model server.
+  test_packages+=(libcpp-httplib-dev nlohmann-json3-dev pkg-config)
 }
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }

@@ -81,6 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_mounts(command)
     command.add_argument("path", metavar="PATH")
     command.set_defaults(act=_inspect)
+
+    # Only for the list of commands: the server reads its own options.
+    commands.add_parser("serve", help="serve a SavedModel over HTTP")
     return parser
 
 
@@ -114,8 +117,26 @@ def _inspect(options: argparse.Namespace) -> None:
         sys.exit(fault)
 
 
+def _serve(words: Sequence[str]) -> None:
+    """Becomes the server, which is a program of its own beside the extension."""
+    from shardloop import _core
+
+    server = os.path.join(os.path.dirname(os.path.realpath(_core.__file__)), "shardloop-serve")
+    if not os.path.exists(server):
+        sys.exit(
+            "shardloop: the model server was not built. Install cpp-httplib (0.11 to 0.15), "
+            "nlohmann-json and pkg-config, as with\n"
+            "    apt-get install libcpp-httplib-dev nlohmann-json3-dev pkg-config\n"
+            "and then run `pip install .` or scripts/develop again."
+        )
+    os.execv(server, [server, *words])
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["serve"]:
+        _serve(words[1:])
+    options = _parser().parse_args(words)
     for prefix, folder in options.mount:
         shardloop.mount(prefix, folder)
     options.act(options)
