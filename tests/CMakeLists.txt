@@ -33,6 +33,7 @@ shardloop_test(runtime LABELS threads)
 shardloop_test(data LABELS threads)
 shardloop_test(nn)
 shardloop_test(train)
+shardloop_test(exchange)
 
 if(SHARDLOOP_FUZZ)
   add_subdirectory(fuzz)

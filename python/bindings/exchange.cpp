@@ -94,13 +94,15 @@ void define_graph_reading(nb::module_& module) {
            })
       .def("setup", [](const ReadModel& model) { return model.setup; })
       .def("restored", restored_state);
-  def_builder(module, "read_meta_graph",
-              [](const Graph& graph, const nb::bytes& meta, const std::string& prefix,
-                 const NamedValues& inputs) {
-                return ReadModel{graph,
-                                 exchange::read_meta_graph(graph, view_of(meta),
-                                                           {.prefix = prefix, .inputs = inputs})};
-              });
+  def_builder(
+      module, "read_meta_graph",
+      [](const Graph& graph, const nb::bytes& meta, const std::string& prefix,
+         const NamedValues& inputs, bool whole) {
+        using enum exchange::OtherNodes;
+        const exchange::GraphReadOptions options{
+            .prefix = prefix, .others = whole ? kNeeded : kNeededButForGradients, .inputs = inputs};
+        return ReadModel{graph, exchange::read_meta_graph(graph, view_of(meta), options)};
+      });
   def_builder(
       module, "read_model",
       [](const Graph& graph, const nb::bytes& meta, const std::string& folder,

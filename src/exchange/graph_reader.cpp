@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "core/function_ref.h"
 #include "core/log.h"
 #include "exchange/batch_function.h"
 #include "exchange/expansions.h"
@@ -146,21 +147,22 @@ class GraphReader {
 
   ReadGraph read() {
     const std::vector<const NodeDef*> order = top_.in_order();
-    const std::set<const NodeDef*> saving = nodes_that_save(order);
-    const std::set<const NodeDef*> needed = needed_nodes(saving);
+    const std::set<const NodeDef*> saving =
+        downstream(order, [&](const NodeDef& node) { return saves(node); });
+    const std::set<const NodeDef*> needed = needed_nodes(downstream(
+        order, [&](const NodeDef& node) { return saves(node) || is_spared_gradient(node); }));
     const NameScope root(graph_, "");
     ReadBody body{&top_, options_.prefix};
     TypeNames left_out;
     for (const NodeDef* node : order) {
       if (needed.contains(node)) {
         read_node(*node, body);
-      } else if (options_.others == OtherNodes::kIfPossible && !saving.contains(node)) {
+      } else if (options_.others != OtherNodes::kLeftOut && !saving.contains(node)) {
         left_out.merge(try_node(*node, body));
       }
     }
     if (!left_out.empty()) {
-      log_warning("Parts of the graph that no signature needs were left out, for lack of: {}",
-                  listed(left_out));
+      log_warning("Parts of the graph were left out, for lack of: {}", listed(left_out));
     }
     return {std::move(body.nodes)};
   }
@@ -201,19 +203,26 @@ class GraphReader {
     invalid("functions call themselves, or nest more than {} deep", kMaxCallDepth);
   }
 
-  std::set<const NodeDef*> nodes_that_save(const std::vector<const NodeDef*>& order) {
-    std::set<const NodeDef*> saving;
-    const auto saves = [&](const std::string& input) { return saving.contains(top_.find(input)); };
+  // The nodes that are `chosen`, and all that depend on them.
+  std::set<const NodeDef*> downstream(const std::vector<const NodeDef*>& order,
+                                      FunctionRef<bool(const NodeDef&)> chosen) {
+    std::set<const NodeDef*> found;
+    const auto follows = [&](const std::string& input) { return found.contains(top_.find(input)); };
     for (const NodeDef* node : order) {
-      if (std::ranges::any_of(lacking_in(*node, 0), is_saving_op) ||
-          std::ranges::any_of(node->input(), saves)) {
-        saving.insert(node);
-      }
+      if (chosen(*node) || std::ranges::any_of(node->input(), follows)) found.insert(node);
     }
-    return saving;
+    return found;
   }
 
-  std::set<const NodeDef*> needed_nodes(const std::set<const NodeDef*>& saving) {
+  bool saves(const NodeDef& node) { return std::ranges::any_of(lacking_in(node, 0), is_saving_op); }
+
+  bool is_spared_gradient(const NodeDef& node) {
+    return options_.others == OtherNodes::kNeededButForGradients &&
+           ("/" + node.name()).find("/gradients") != std::string::npos &&
+           !lacking_in(node, 0).empty();
+  }
+
+  std::set<const NodeDef*> needed_nodes(const std::set<const NodeDef*>& spared) {
     std::vector<std::string> roots = options_.needed;
     for (const std::string& name : roots) {
       if (top_.find(name) == nullptr) invalid("'{}' is not found in the graph", name);
@@ -223,7 +232,8 @@ class GraphReader {
       invalid("Attempted to map inputs that were not found in graph_def: {}", input.first);
     }
     for (const NodeDef& node : file_.node()) {
-      const bool wanted = options_.others == OtherNodes::kNeeded && !saving.contains(&node);
+      const bool wanted =
+          options_.others <= OtherNodes::kNeededButForGradients && !spared.contains(&node);
       if (wanted) roots.push_back(node.name());
     }
     std::set<const NodeDef*> needed = top_.closure(roots);

@@ -24,7 +24,13 @@ inline constexpr std::int64_t kMaxReadNodes = std::int64_t{1} << 20U;
 inline constexpr std::int64_t kMaxConstantBytes = std::int64_t{1} << 32U;
 
 /// What becomes of the nodes that are not needed. Those that write checkpoints are never built.
-enum class OtherNodes : std::uint8_t { kNeeded, kIfPossible, kLeftOut };
+enum class OtherNodes : std::uint8_t {
+  kNeeded,
+  /// Gradients that we lack ops for are left out with a warning, and so is all that follows them.
+  kNeededButForGradients,
+  kIfPossible,
+  kLeftOut,
+};
 
 struct GraphReadOptions {
   /// Goes in front of each name, such as "import/".

@@ -23,6 +23,7 @@ std::string current_name(const std::string& type) {
       {"GuaranteeConst", "Identity"},
       {"Inv", "Reciprocal"},
       {"IsVariableInitialized", "VarIsInitializedOp"},
+      {"ParallelDynamicStitch", "DynamicStitch"},
       {"PlaceholderV2", "Placeholder"},
       {"PreventGradient", "StopGradient"},
       {"Snapshot", "Identity"},

@@ -26,3 +26,7 @@ if(TARGET request_fuzz)
     target_sources(request_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src/serve/${part}.cpp)
   endforeach()
 endif()
+# The reader of graphs needs the rest of the library, which is not instrumented.
+get_target_property(exchange_sources shardloop_exchange SOURCES)
+target_sources(graph_fuzz PRIVATE ${exchange_sources})
+target_link_libraries(graph_fuzz PRIVATE shardloop_train)

@@ -128,6 +128,16 @@ def test_all_lacking_ops_are_listed_before_any_is_added():
     assert tf.get_default_graph().get_operations() == []
 
 
+def test_a_meta_graph_does_without_gradients_that_we_lack(caplog):
+    meta = tf.MetaGraphDef()
+    meta.graph_def.node.add(name="forward", op="NoOp")
+    meta.graph_def.node.add(name="gradients/back", op="FrobnicateGrad", input=["^forward"])
+    meta.graph_def.node.add(name="train", op="NoOp", input=["^gradients/back"])
+    tf.train.import_meta_graph(meta)
+    assert [op.name for op in tf.get_default_graph().get_operations()] == ["forward"]
+    assert "for lack of: FrobnicateGrad" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [

@@ -104,7 +104,7 @@ def import_graph_def(
     meta.graph_def.ParseFromString(graph_def.SerializeToString())
     graph, inputs = get_default_graph(), mapped_inputs(input_map)
     prefix = import_prefix(graph, "import" if name is None else name)
-    read = _core.read_meta_graph(graph, meta.SerializeToString(), prefix, inputs)
+    read = _core.read_meta_graph(graph, meta.SerializeToString(), prefix, inputs, True)
     if return_elements is None:
         return None
     return [read.element(text_of(element)) for element in return_elements]

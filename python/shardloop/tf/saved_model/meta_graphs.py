@@ -239,6 +239,6 @@ def import_meta_graph(
     if not protos.is_message(meta, "MetaGraphDef"):
         meta = read_meta_graph_file(meta)
     inputs, prefix = mapped_inputs(input_map), import_prefix(graph, import_scope)
-    read = _core.read_meta_graph(graph, meta.SerializeToString(), prefix, inputs)
+    read = _core.read_meta_graph(graph, meta.SerializeToString(), prefix, inputs, False)
     import_collections(graph, meta, read, prefix)
     return imported_saver(meta, read, prefix)

@@ -1,0 +1,191 @@
+"""Exports models and runs the other side's, unchanged on TensorFlow 2.15 and on Shardloop.
+
+models_program.py OURS THEIRS RESULTS
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+RANDOM = np.random.RandomState(0)
+IMAGES = RANDOM.rand(3, 8, 8, 2).astype(np.float32)
+IDS = RANDOM.randint(0, 20, (3, 6)).astype(np.int32)
+ROWS = RANDOM.rand(3, 4).astype(np.float32)
+
+
+def perceptron(x, folder):
+    return tf.nn.softmax(tf.layers.dense(tf.layers.dense(x, 8, tf.nn.relu), 3))
+
+
+def convolutional(x, folder):
+    x = tf.layers.batch_normalization(tf.layers.conv2d(x, 4, 3, padding="same"))
+    x = tf.layers.max_pooling2d(tf.nn.relu(x), 2, 2)
+    x = tf.layers.average_pooling2d(tf.layers.separable_conv2d(x, 4, 2), 2, 1)
+    return tf.layers.dense(tf.layers.flatten(x), 3)
+
+
+def transformer(ids, folder):
+    def normalized(x):
+        mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+        return tf.nn.batch_normalization(x, mean, variance, None, None, 1e-6)
+
+    def heads(x):
+        return tf.reshape(tf.layers.dense(x, 8), [tf.shape(x)[0], 6, 2, 4])
+
+    words = tf.get_variable("words", [20, 8], partitioner=tf.fixed_size_partitioner(2))
+    x = normalized(tf.nn.embedding_lookup(words, ids) + tf.get_variable("positions", [6, 8]))
+    hidden = -1e4 * tf.cast(tf.equal(ids, 0), tf.float32)[:, None, None, :]
+    for _ in range(2):
+        weights = tf.nn.softmax(tf.einsum("bqhd,bkhd->bhqk", heads(x), heads(x)) / 2 + hidden)
+        mixed = tf.transpose(weights @ tf.transpose(heads(x), [0, 2, 1, 3]), [0, 2, 1, 3])
+        x = normalized(x + tf.layers.dense(tf.reshape(mixed, [-1, 6, 8]), 8))
+        wide = tf.layers.dense(x, 16)
+        x = normalized(x + tf.layers.dense(wide * (1 + tf.erf(wide / 2**0.5)) / 2, 8))
+    return tf.layers.dense(x[:, 0], 3, tf.tanh)
+
+
+def control_flow(x, folder):
+    scale = tf.get_variable("scale", [4], use_resource=True)
+
+    def step(i, y):
+        return i + 1, tf.cond(tf.equal(i % 2, 0), lambda: y * scale, lambda: y + x)
+
+    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], step, [0, x])[1]
+
+
+def vocabulary(words, folder):
+    path = folder.with_suffix(".txt")
+    path.write_text("one\ntwo\n")
+    lines = tf.lookup.TextFileIndex
+    entries = tf.lookup.TextFileInitializer(
+        str(path), tf.string, lines.WHOLE_LINE, tf.int64, lines.LINE_NUMBER
+    )
+    return tf.lookup.StaticVocabularyTable(entries, 3).lookup(tf.strings.lower(words))
+
+
+def parsing(examples, folder):
+    kinds = {"x": tf.io.FixedLenFeature([], tf.float32, 7.0), "ids": tf.io.VarLenFeature(tf.int64)}
+    parsed = tf.io.parse_example(examples, kinds)
+    return parsed["x"] + tf.cast(tf.reduce_sum(tf.sparse.to_dense(parsed["ids"]), 1), tf.float32)
+
+
+def example(*ids):
+    made = tf.train.Example()
+    made.features.feature["ids"].int64_list.value.extend(ids)
+    return made.SerializeToString()
+
+
+def mapped(x, folder):
+    return tf.scan(lambda total, row: total + row, tf.map_fn(lambda row: row[:2] * 2, x))
+
+
+def recurrent(x, folder):
+    return tf.keras.layers.Bidirectional(tf.keras.layers.GRU(3))(x[:, :, None])
+
+
+def batched(x, folder):
+    from tensorflow_estimator.python.estimator.tpu.tpu_estimator import inference_on_tpu
+
+    return inference_on_tpu(lambda rows: tf.layers.dense(rows, 2), [x], 1, 4, 10, [2, 4])[0]
+
+
+BOTH_WAYS = {
+    perceptron: ROWS,
+    convolutional: IMAGES,
+    transformer: IDS,
+    control_flow: ROWS,
+    vocabulary: np.array([b"Two", b"three"], object),
+    parsing: np.array([example(1, 2), example(4)], object),
+}
+# TensorFlow's own exports of these need its tensor lists, or a TPU.
+ONE_WAY = {mapped: ROWS, recurrent: ROWS, batched: ROWS}
+INPUTS = {model.__name__: value for model, value in (BOTH_WAYS | ONE_WAY).items()}
+
+
+def export(model, folder):
+    value = INPUTS[model.__name__]
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.set_random_seed(1)
+        x = tf.placeholder(tf.as_dtype(value.dtype), [None, *value.shape[1:]])
+        y = model(x, folder)
+        session.run([tf.global_variables_initializer(), tf.tables_initializer()])
+        tf.saved_model.simple_save(
+            session, str(folder), {"x": x}, {"y": y}, tf.tables_initializer()
+        )
+        folder.with_suffix(".txt").unlink(missing_ok=True)
+        return session.run(y, {x: value}).tolist()
+
+
+def run(folder):
+    with tf.Graph().as_default(), tf.Session() as session:
+        call = tf.saved_model.load(session, ["serve"], str(folder)).signature_def["serving_default"]
+        feeds = {call.inputs["x"].name: INPUTS[folder.name]}
+        return session.run(call.outputs["y"].name, feeds).tolist()
+
+
+def train_one_step(prefix):
+    """Goes on from a `.meta` file, and gives the trainable variables."""
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.train.import_meta_graph(f"{prefix}.meta").restore(session, str(prefix))
+        session.run(tf.get_collection("train_op"), {"x:0": ROWS})
+        return [value.tolist() for value in session.run(tf.trainable_variables())]
+
+
+def save_for_training(prefix):
+    with tf.Graph().as_default(), tf.Session() as session:
+        x = tf.placeholder(tf.float32, [None, 4], "x")
+        loss = tf.reduce_sum(tf.square(tf.matmul(x, tf.get_variable("w", [4, 2]))))
+        tf.train.MomentumOptimizer(0.1, 0.9).minimize(loss)
+        session.run(tf.global_variables_initializer())
+        tf.train.Saver().save(session, str(prefix))
+    return train_one_step(prefix)
+
+
+def registry(types):
+    from tensorflow.python.framework import op_def_registry
+
+    def form(argument):
+        if argument.type_list_attr:
+            return f"[{argument.type_list_attr}]"
+        return (argument.number_attr and f"{argument.number_attr}*") + (argument.type_attr or "-")
+
+    found = {}
+    for name in types:
+        op = op_def_registry.get(name)
+        found[name] = {
+            "inputs": " ".join(map(form, op.input_arg)),
+            "outputs": " ".join(f"{a.name}:{form(a)}".removesuffix(":-") for a in op.output_arg),
+        }
+    return found
+
+
+def keras_model(folder):
+    """TensorFlow 2's own kind of SavedModel."""
+    layers = tf.keras.layers
+    stack = [layers.Conv2D(2, 3), layers.BatchNormalization(), layers.Flatten(), layers.Dense(2)]
+    model = tf.keras.Sequential([tf.keras.Input(IMAGES.shape[1:]), *stack])
+    call = tf.function(lambda x: {"y": model(x)}, [tf.TensorSpec([None, *IMAGES.shape[1:]])])
+    tf.compat.v2.saved_model.save(model, str(folder), call)
+    return call(IMAGES)["y"].numpy().tolist()
+
+
+INPUTS["keras"] = IMAGES
+
+if __name__ == "__main__":
+    ours, theirs, results = map(Path, sys.argv[1:])
+    exported = {"keras": keras_model(theirs / "keras")}
+    newer = tf.compat.v2.saved_model.load(str(ours / "perceptron")).signatures["serving_default"]
+    loaded = {"newer": newer(x=tf.constant(ROWS))["y"].numpy().tolist()}
+    tf.disable_eager_execution()
+    tf.disable_resource_variables()
+    exported |= {model.__name__: export(model, theirs / model.__name__) for model in BOTH_WAYS}
+    exported["meta"] = save_for_training(theirs / "meta")
+    loaded |= {model.__name__: run(ours / model.__name__) for model in BOTH_WAYS | ONE_WAY}
+    loaded["meta"] = train_one_step(ours / "meta")
+    types = json.loads((ours / "types.json").read_text())
+    results.write_text(
+        json.dumps({"exported": exported, "loaded": loaded, "registry": registry(types)})
+    )
