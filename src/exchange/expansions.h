@@ -1,6 +1,6 @@
 #pragma once
 
-// Ops that TensorFlow lacks, in terms of those that it has.
+// Ops that TensorFlow lacks, or has in a narrower form, in terms of those that it has.
 
 #include <string_view>
 

@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "core/dtypes.h"
 #include "core/errors.h"
 #include "exchange/batch_function.h"
 #include "exchange/expansions.h"
@@ -73,8 +74,10 @@ std::unordered_set<const Node*> with_dependencies(const std::vector<Node*>& root
   return found;
 }
 
-// Sets the attributes that give the types of the inputs and the lengths of their lists.
-void describe_inputs(NodeDef& def, const OpSignature& signature, const std::vector<DType>& dtypes) {
+// Sets the attributes that give the types of the inputs and the lengths of their lists. Gives the
+// types that TensorFlow wants, which is stricter than we are about the width of an index.
+std::vector<DType> describe_inputs(NodeDef& def, const OpSignature& signature,
+                                   std::vector<DType> dtypes) {
   const auto is_open = [&](const Argument& one) {
     return one.is_list() && !def.attr().contains(one.mixed ? one.type : one.count);
   };
@@ -82,18 +85,26 @@ void describe_inputs(NodeDef& def, const OpSignature& signature, const std::vect
   for (const Argument& one : signature.inputs) rest -= is_open(one) ? 0 : length_of(one, def);
   // Where several lists are open, they have one length.
   rest /= std::max<std::int64_t>(std::ranges::count_if(signature.inputs, is_open), 1);
-  auto next = dtypes.begin();
+  std::vector<const Argument*> arguments;
   for (const Argument& one : signature.inputs) {
     const std::int64_t length = is_open(one) ? rest : length_of(one, def);
+    const auto next = dtypes.begin() + std::ssize(arguments);
     ensure(length >= 0 && length <= dtypes.end() - next, "a node fits its signature");
     if (!one.count.empty()) set_attr(def, one.count, length);
     if (one.mixed) {
       set_attr(def, one.type, std::vector<DType>(next, next + length));
-    } else if (!one.type.empty() && length > 0) {
+    } else if (!one.type.empty() && length > 0 &&
+               attr_of(def, one.type).type() != proto::DT_INT64) {
       set_attr(def, one.type, *next);
     }
-    next += length;
+    arguments.insert(arguments.end(), length, &one);
   }
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!is_index(dtypes[i])) continue;
+    const bool wide = attr_of(def, arguments[i]->type).type() == proto::DT_INT64;
+    dtypes[i] = arguments[i]->index_type.value_or(wide ? DType::kInt64 : dtypes[i]);
+  }
+  return dtypes;
 }
 
 void describe_outputs(NodeDef& def, const OpSignature& signature, const Node& node) {
@@ -113,7 +124,7 @@ void copy_attrs(const Node& node, NodeDef& def) {
     const bool unset = numbers != nullptr && numbers->empty();
     const bool ours = name == "cell" || (def.op() == "Rank" && name == "out_type") ||
                       (def.op() == "MaxPoolGradGrad" && name == "explicit_paddings");
-    if (ours || (unset && (name == "dilations" || name == "bad_color"))) continue;
+    if (ours || (unset && name == "bad_color")) continue;
     if (name == "bad_color" && numbers != nullptr) {
       set_attr(def, name, Tensor::of(std::vector<std::uint8_t>(numbers->begin(), numbers->end())));
     } else {
@@ -320,7 +331,7 @@ class GraphWriter {
   }
 
   // All variables become resources, since only those can be used in a function.
-  static NodeDef& write_plain(const Node& node, WrittenBody& body) {
+  NodeDef& write_plain(const Node& node, WrittenBody& body) {
     NodeDef& def = start(body, node.name, node.def->name);
     Edges inputs = node.inputs;
     if (is_annotation(node)) {
@@ -337,7 +348,16 @@ class GraphWriter {
       set_attr(def, "Nsparse", std::int64_t{attr_of(def, "sparse_types").list().type_size()});
     }
     add_inputs(def, inputs, body);
-    describe_inputs(def, *find_signature(def.op()), types_in_file(inputs));
+    const std::vector<DType> given = types_in_file(inputs);
+    const std::vector<DType> wanted = describe_inputs(def, *find_signature(def.op()), given);
+    for (int i = 0; i < std::ssize(given); ++i) {
+      if (given[i] == wanted[i]) continue;
+      NodeDef& cast = start(body, spare_name(node.name + "/Cast"), "Cast");
+      cast.add_input(def.input(i));
+      set_attr(cast, "SrcT", given[i]);
+      set_attr(cast, "DstT", wanted[i]);
+      def.set_input(i, output_name(body, cast, 0));
+    }
     describe_outputs(def, *find_signature(def.op()), node);
     return def;
   }

@@ -86,6 +86,21 @@ def recurrent(x, folder):
     return tf.keras.layers.Bidirectional(tf.keras.layers.GRU(3))(x[:, :, None])
 
 
+def beyond_its_kernels(x, folder):
+    """Uses of ops that TensorFlow has only in a narrower form."""
+    x = tf.layers.separable_conv2d(x, 2, 2, dilation_rate=(2, 3), padding="same")
+    x = tf.nn.atrous_conv2d_transpose(
+        x, tf.get_variable("up", [2, 2, 2, 2]), tf.shape(x), 2, "SAME"
+    )
+    x = tf.layers.separable_conv1d(x[:, 0], 3, 2, strides=2)
+    x = tf.clip_by_value(tf.einsum("abc,abd,de", x, x, tf.ones([3, 3])), -9.0, [0.0, 1.0, 2.0])[
+        None
+    ]
+    sparse = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=[[0, 1, 2]], logits=x)
+    dense = tf.nn.softmax_cross_entropy_with_logits_v2([0.5, 0.5, 0], x)
+    return tf.dynamic_partition(sparse + dense, tf.constant([[0, 1, 0]], tf.int64), 2)[0]
+
+
 def batched(x, folder):
     from tensorflow_estimator.python.estimator.tpu.tpu_estimator import inference_on_tpu
 
@@ -100,8 +115,8 @@ BOTH_WAYS = {
     vocabulary: np.array([b"Two", b"three"], object),
     parsing: np.array([example(1, 2), example(4)], object),
 }
-# TensorFlow's own exports of these need its tensor lists, or a TPU.
-ONE_WAY = {mapped: ROWS, recurrent: ROWS, batched: ROWS}
+# TensorFlow's own exports of these need its tensor lists or a TPU, or cannot be built.
+ONE_WAY = {mapped: ROWS, recurrent: ROWS, beyond_its_kernels: IMAGES, batched: ROWS}
 INPUTS = {model.__name__: value for model, value in (BOTH_WAYS | ONE_WAY).items()}
 
 
@@ -147,17 +162,21 @@ def save_for_training(prefix):
 def registry(types):
     from tensorflow.python.framework import op_def_registry
 
-    def form(argument):
+    def form(argument, fixed):
         if argument.type_list_attr:
             return f"[{argument.type_list_attr}]"
-        return (argument.number_attr and f"{argument.number_attr}*") + (argument.type_attr or "-")
+        return (argument.number_attr and f"{argument.number_attr}*") + (
+            argument.type_attr or fixed.get(argument.type, "-")
+        )
 
     found = {}
     for name in types:
         op = op_def_registry.get(name)
         found[name] = {
-            "inputs": " ".join(map(form, op.input_arg)),
-            "outputs": " ".join(f"{a.name}:{form(a)}".removesuffix(":-") for a in op.output_arg),
+            "inputs": " ".join(form(a, {3: "int32", 9: "int64"}) for a in op.input_arg),
+            "outputs": " ".join(
+                f"{a.name}:{form(a, {})}".removesuffix(":-") for a in op.output_arg
+            ),
         }
     return found
 

@@ -105,7 +105,7 @@ def _add_graph(
     saver = spec.scaffold.saver or Saver()
     saver.build()
     init_op = spec.scaffold.local_init_op
-    arguments = {
+    arguments: dict[str, Any] = {
         "tags": wanted.tags,
         "signature_def_map": found,
         "assets_collection": graph.get_collection(GraphKeys.ASSET_FILEPATHS),
