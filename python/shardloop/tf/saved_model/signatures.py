@@ -62,7 +62,9 @@ _CONSTANTS: dict[str, dict[str, Any]] = {
 }
 for _module, _values in _CONSTANTS.items():
     for _name, _value in _values.items():
-        export(f"saved_model.{_name}", v1=[f"saved_model.{_module}.{_name}"])(_value)
+        export(v1=[f"saved_model.{_name}", f"saved_model.{_module}.{_name}"])(_value)
+        if _name not in ("LEGACY_INIT_OP_KEY", "MAIN_OP_KEY"):
+            export(v2=[f"saved_model.{_name}"])(_value)
 
 for _module in [
     *_CONSTANTS,
