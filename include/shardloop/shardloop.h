@@ -36,6 +36,7 @@
 #include "shardloop/records.h"
 #include "shardloop/recurrent.h"
 #include "shardloop/replicas.h"
+#include "shardloop/saved_model.h"
 #include "shardloop/saver.h"
 #include "shardloop/schedules.h"
 #include "shardloop/session.h"
