@@ -113,7 +113,7 @@ std::vector<std::string> glob(const std::string& pattern) {
   }
   std::size_t begin = pattern.rfind('/', wildcard) + 1;
   std::vector<std::string> found = {pattern.substr(0, begin)};
-  if (pattern.find('/') == std::string::npos) found = {"."};
+  if (begin == 0) found = {"."};
   while (begin < pattern.size()) {
     const std::size_t end = std::min(pattern.find('/', begin), pattern.size());
     if (end > begin) {

@@ -447,3 +447,9 @@ def test_layers_in_an_estimator(tmp_path, use_tpu):
     estimator.train(input_fn, steps=30)
     assert {"dense/kernel", "embedding/embeddings/Adam"} < set(estimator.get_variable_names())
     assert estimator.evaluate(input_fn, steps=1)["accuracy"] == 1
+
+
+def test_older_names_work_as_strings():
+    assert isinstance(keras.initializers.get("uniform"), keras.initializers.RandomUniform)
+    assert isinstance(keras.initializers.get("normal"), tf1.keras.initializers.normal)
+    assert keras.losses.get("huber_loss") is keras.losses.huber

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardloop.exports import export
 from shardloop.tf.framework import initializers as base
 from shardloop.tf.keras.serialization import getter, keras_export
 
@@ -32,12 +33,14 @@ class Constant(base.Constant):
         super().__init__(value)
 
 
-@_spelled("random_uniform", "uniform")
+@export(v1=["keras.initializers.uniform"])
+@_spelled("random_uniform")
 class RandomUniform(base.RandomUniformV2):
     pass
 
 
-@_spelled("random_normal", "normal")
+@export(v1=["keras.initializers.normal"])
+@_spelled("random_normal")
 class RandomNormal(base.RandomNormalV2):
     pass
 

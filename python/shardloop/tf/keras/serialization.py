@@ -14,6 +14,8 @@ from shardloop.tf.framework import DType, TensorShape
 
 T = TypeVar("T")
 
+# Names that Keras takes as strings, though no attribute has them.
+_ONLY_AS_TEXT = {"uniform": "random_uniform", "normal": "random_normal", "huber_loss": "huber"}
 # The packages of Keras that TensorFlow 2 also has at its top.
 _ALSO_ON_TOP = ("initializers", "losses", "metrics", "optimizers")
 _custom: dict[str, Any] = {}
@@ -89,7 +91,7 @@ def named(area: str, name: str) -> Any:
     if name in _custom:
         return _custom[name]
     with contextlib.suppress(KeyError):
-        return exports.find(2, f"keras.{area}.{name}")
+        return exports.find(2, f"keras.{area}.{_ONLY_AS_TEXT.get(name, name)}")
     raise ValueError(
         f"Unknown name {name!r} among tf.keras.{area}; if it is your own, pass the object itself, "
         "or list it in custom_objects"
