@@ -1,10 +1,14 @@
 """Every test gets TensorFlow 1's dialect and a new default graph."""
 
+import signal
+
 import pytest
 
 import shardloop
 
 shardloop.install(tf=1)
+# A shell starts a background job with Ctrl-C ignored, and tests that send one would then hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
