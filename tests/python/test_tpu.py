@@ -249,5 +249,5 @@ def test_the_topology_describes_the_cores():
     assert topology.tpu_device_ordinal_at_coordinates([0, 1, 0, 1]) == 5
     again = tpu.Topology(None, topology.mesh_shape, topology.device_coordinates)
     assert again.serialized() == serialized
-    with pytest.raises(ValueError, match="ends in the middle"):
+    with pytest.raises(ValueError, match="not a serialised topology"):
         tpu.Topology(serialized[:-1])
