@@ -174,7 +174,8 @@ class Dataset {
   Dataset flat_map(const Expansion& function) const;
   Dataset interleave(const Expansion& function, const InterleaveOptions& options = {}) const;
   /// The elements of what `reduce` makes of each window of `size` elements.
-  Dataset flat_map_windows(const Operand& size, const std::function<Dataset(const Dataset&)>& reduce,
+  Dataset flat_map_windows(const Operand& size,
+                           const std::function<Dataset(const Dataset&)>& reduce,
                            const WindowOptions& options = {}) const;
   /// The same for windows of the elements that share an int64 `key`, each as large as `size` says
   /// for that key. Those left unfilled at the end come in order of their keys.

@@ -13,6 +13,7 @@ class Key {
   template <class T>
     requires std::is_scalar_v<T>
   Key& add(T value) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer is keyed by its address.
     bytes_.append(reinterpret_cast<const char*>(&value), sizeof(T));
     return *this;
   }

@@ -91,8 +91,7 @@ bool note_example(std::string_view record, SightingsByName& seen) {
     return entry.second.kind_case() != proto::Feature::KIND_NOT_SET;
   };
   const auto has_steps = [](const auto& entry) { return entry.second.feature_size() > 0; };
-  if (std::none_of(context.begin(), context.end(), is_typed) &&
-      std::none_of(lists.begin(), lists.end(), has_steps)) {
+  if (std::ranges::none_of(context, is_typed) && std::ranges::none_of(lists, has_steps)) {
     return false;
   }
   for (const auto& [name, feature] : context) note_feature(name, feature, std::nullopt, seen);

@@ -65,7 +65,7 @@ void append_entries(std::string& out, const Tensor& x, int axis, std::int64_t in
 // The text around the placeholders.
 std::vector<std::string_view> template_parts(const OpUse& op) {
   std::string_view rest = op.attr<std::string>("template");
-  const std::string& mark = op.attr<std::string>("placeholder");
+  const auto& mark = op.attr<std::string>("placeholder");
   if (mark.empty()) invalid("'placeholder' cannot be empty");
   std::vector<std::string_view> parts;
   for (std::size_t at = rest.find(mark); at != std::string_view::npos; at = rest.find(mark)) {

@@ -62,8 +62,8 @@ CellKind cell_kind(std::string_view name) {
 }
 
 Value project_inputs(const Cell& cell, const Value& x) {
-  const Value product = gate_products(cell, x, cell.kernel, cell.input_dropout, 0,
-                                      ir::RecurrentCell{cell.kind}.gates());
+  Value product = gate_products(cell, x, cell.kernel, cell.input_dropout, 0,
+                                ir::RecurrentCell{cell.kind}.gates());
   if (!cell.bias) return product;
   return product + (cell.kind == CellKind::kGru ? unstack(cell.bias)[0] : cell.bias);
 }

@@ -145,9 +145,10 @@ ValueInfos infer_sharding(const OpUse& op) {
   op.expect_rank(0, static_cast<int>(ways.size()));
   std::int64_t parts = 1;
   for (const std::int64_t count : ways) {
-    if (count < 1 || count > kMaxParts || (parts *= count) > kMaxParts) {
+    if (count < 1 || count > kMaxParts / parts) {
       invalid("a value has 1 to {} parts, and cannot be cut {} ways", kMaxParts, to_string(ways));
     }
+    parts *= count;
   }
   return like_first_input(op);
 }

@@ -153,7 +153,8 @@ ValueInfos infer_sparse_reshape(const OpUse& op) {
   const std::optional<Dims> wanted = op.ints(2);
   if (old && wanted) {
     outputs[1] = ValueInfo::of(Tensor::of(reshaped_sizes(*old, *wanted)));
-  } else if ((outputs[1].ints = op.known_ints(2))) {
+  } else if (const std::optional<KnownInts> sizes = op.known_ints(2)) {
+    outputs[1].ints = sizes;
     std::ranges::replace(*outputs[1].ints, std::optional<std::int64_t>(-1),
                          std::optional<std::int64_t>());
   }

@@ -118,7 +118,7 @@ Tensors reduce_join_texts(const OpUse& op, const Tensors& in) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (std::ranges::count(joined, axis) == 0) kept.push_back(axis);
   }
-  const std::string& separator = op.attr<std::string>("separator");
+  const auto& separator = op.attr<std::string>("separator");
   const Dims parts = offsets_along(shape, joined);
   std::string* out = result.data<std::string>().data();
   for (const std::int64_t start : offsets_along(shape, kept)) {
@@ -132,7 +132,7 @@ Tensors reduce_join_texts(const OpUse& op, const Tensors& in) {
 }
 
 bool counts_characters(const OpUse& op) {
-  const std::string& unit = op.attr<std::string>("unit");
+  const auto& unit = op.attr<std::string>("unit");
   if (unit != "BYTE" && unit != "UTF8_CHAR") invalid("'unit' is BYTE or UTF8_CHAR, not '{}'", unit);
   return unit == "UTF8_CHAR";
 }
@@ -147,7 +147,11 @@ std::int64_t text_length(std::string_view text, bool characters) {
 std::size_t prefix_bytes(std::string_view text, std::int64_t count, bool characters) {
   if (!characters) return std::min(count, std::ssize(text));
   std::size_t end = 0;
-  while (end < text.size() && !(starts_character(text[end]) && count-- == 0)) ++end;
+  for (; end < text.size(); ++end) {
+    if (!starts_character(text[end])) continue;
+    if (count == 0) break;
+    --count;
+  }
   return end;
 }
 
@@ -197,7 +201,7 @@ void define_case_change(OpTable& table, std::string_view name, bool upper) {
       .attrs = {{"encoding", ""}},
       .infer =
           [](const OpUse& op) {
-            const std::string& encoding = op.attr<std::string>("encoding");
+            const auto& encoding = op.attr<std::string>("encoding");
             if (!encoding.empty() && encoding != "utf-8") {
               invalid("'encoding' is empty, for ASCII, or 'utf-8', not '{}'", encoding);
             }

@@ -47,6 +47,7 @@ Data Function::interpret(const Data& arguments) const {
     interpreter.bind(Access::node(inputs_[i].op()), {arguments[i]});
   }
   std::vector<graph::Node*> roots;
+  roots.reserve(fetches_.list.size());
   for (const Fetch& fetch : fetches_.list) {
     roots.push_back(&Access::node(fetch.value ? fetch.value.op() : fetch.op));
   }

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <exception>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "core/errors.h"
@@ -54,8 +55,7 @@ std::string status_response(const std::map<std::int64_t, VersionStatus>& statuse
     fail(ErrorCode::kNotFound, "version {} has not been loaded", *only);
   }
   std::string json = R"({"model_version_status":[)";
-  for (auto entry = statuses.rbegin(); entry != statuses.rend(); ++entry) {
-    const auto& [version, status] = *entry;
+  for (const auto& [version, status] : std::views::reverse(statuses)) {
     if (only && version != *only) continue;
     separate(json);
     json += fmt::format(
@@ -179,7 +179,7 @@ RestApi::Route RestApi::route_of(std::string_view path) const {
          excerpt(path), model_name_);
   }
   const std::string_view asked = rest.substr(0, rest.find_first_of("/:"));
-  if (!take_prefix(rest, model_name_) || !(rest.empty() || rest[0] == '/' || rest[0] == ':')) {
+  if (!take_prefix(rest, model_name_) || (!rest.empty() && rest[0] != '/' && rest[0] != ':')) {
     fail(ErrorCode::kNotFound, "there is no model {}, only '{}'", excerpt(asked), model_name_);
   }
   std::optional<std::int64_t> version;

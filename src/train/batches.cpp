@@ -47,7 +47,8 @@ std::int64_t common_rows(const Batch& arrays) {
 }
 
 std::int64_t training_rows(std::int64_t rows, double split) {
-  if (!(split > 0 && split < 1)) invalid("validation_split must be between 0 and 1, not {}", split);
+  const bool is_fraction = split > 0 && split < 1;
+  if (!is_fraction) invalid("validation_split must be between 0 and 1, not {}", split);
   const auto kept = static_cast<std::int64_t>(std::floor(static_cast<double>(rows) * (1 - split)));
   if (kept == 0 || kept == rows) {
     invalid("{} rows are too few for a validation_split of {}", rows, split);

@@ -103,9 +103,9 @@ std::int64_t rows_to_pad(const std::vector<Tensor>& batch, const std::vector<Val
 
 }  // namespace
 
-ReplicaInput::ReplicaInput(const Graph& graph, const ShardPlan& plan,
+ReplicaInput::ReplicaInput(Graph graph, const ShardPlan& plan,
                            const std::vector<Pipeline>& pipelines)
-    : graph_(graph), plan_(plan), partitions_(pipelines[0].partitions) {
+    : graph_(std::move(graph)), plan_(plan), partitions_(pipelines[0].partitions) {
   check_pipeline_kind(plan, pipelines[0]);
   const std::vector<TensorSpec> batch = specs_of_batch(plan, pipelines[0]);
   const auto alike = [](const TensorSpec& a, const TensorSpec& b) {

@@ -17,7 +17,7 @@ namespace shardloop::train {
 class ReplicaInput {
  public:
   /// Checks the pipelines, one for each call of the plan, and adds the host's end of the infeed.
-  ReplicaInput(const Graph& graph, const ShardPlan& plan, const std::vector<Pipeline>& pipelines);
+  ReplicaInput(Graph graph, const ShardPlan& plan, const std::vector<Pipeline>& pipelines);
 
   /// Adds the replicas' end.
   std::vector<Value> dequeue() const;

@@ -73,8 +73,8 @@ void divide_batch(ShardPlan& plan, const ModeBatch& batch) {
   }
   const bool single = plan.input == InputMode::kBroadcast || plan.input == InputMode::kSliced;
   const bool consecutive = plan.input == InputMode::kPerHostV2;
-  if (plan.hosts > 1 && plan.mode != Mode::kTrain && !single &&
-      !(consecutive && (plan.mode == Mode::kEvaluate || plan.replicas == 1))) {
+  const bool in_order = consecutive && (plan.mode == Mode::kEvaluate || plan.replicas == 1);
+  if (plan.hosts > 1 && plan.mode != Mode::kTrain && !single && !in_order) {
     invalid(
         "TPUEstimator.{} is only supported under three conditions: one host, BROADCAST or SLICED "
         "input, or PER_HOST_V2 input{}",
@@ -133,8 +133,9 @@ void check_estimator_options(const EstimatorOptions& options) {
 
 void parse_loop_length(std::string_view text, ReplicaOptions& options) {
   std::int32_t number = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, number);
+  const char* const first = text.data();
+  const char* const last = first + text.size();
+  const auto [end, error] = std::from_chars(first, last, number);
   const std::string_view unit(end, last);
   const std::int64_t seconds = unit == "s" ? 1 : unit == "m" ? 60 : unit == "h" ? 3600 : 0;
   if (error != std::errc() || number <= 0 || text[0] == '0' || (seconds == 0 && !unit.empty())) {

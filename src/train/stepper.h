@@ -98,6 +98,7 @@ class EitherStop {
 
  private:
   struct Relay {
+    // NOLINTNEXTLINE(readability-make-member-function-const): the standard's request_stop is not.
     void operator()() { source.request_stop(); }
     std::stop_source source;
   };

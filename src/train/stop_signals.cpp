@@ -49,6 +49,7 @@ struct sigaction action_of_signal(int number) {
 }
 
 // A handler may do next to nothing, so a thread looks for what it has noted.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the standard's request_stop is not const.
 void watch_for_signal(const std::stop_token& done, std::stop_source source) {
   std::mutex unshared;
   std::unique_lock lock(unshared);
