@@ -92,8 +92,9 @@ TEST(ConfinedModel, ReadsOnlyInsideItsFolder) {
   const std::string beside = root.write("model2/other.txt", "other");
   SavedModel model = load_saved_model(folder, {.confined = true});
   EXPECT_EQ(ask_model(model, Tensor::scalar(inside)).item<std::string>(), "own");
+  const std::string joined = folder + "/" + beside;
   for (const std::string& path : {beside, folder + "/../model2/other.txt", "file://" + beside,
-                                  folder + "/" + beside, folder, std::string()}) {
+                                  joined, folder, std::string()}) {
     EXPECT_TRUE(fails(ErrorCode::kPermissionDenied, {"outside its folder"}, [&] {
       ask_model(model, Tensor::scalar(path));
     })) << path;
