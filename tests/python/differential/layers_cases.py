@@ -67,7 +67,9 @@ layer("average_pooling1d", lambda x: layers.AveragePooling1D(2, 3)(x), SEQUENCES
 layer("average_pooling2d", lambda x: layers.average_pooling2d(x, (3, 2), 2, "same"), IMAGES)
 layer("flatten", layers.flatten, SEQUENCES)
 layer("flatten_vector", layers.flatten, sample(3), known=[])
-layer("flatten_channels_first", layers.Flatten("channels_first"), SEQUENCES, known=[1, 2])
+layer(
+    "flatten_channels_first", lambda x: layers.Flatten("channels_first")(x), SEQUENCES, known=[1, 2]
+)
 layer("dropout_in_inference", lambda x: layers.dropout(x, 0.9), ROWS)
 
 NORMS = {
