@@ -65,6 +65,9 @@ struct SessionOptions {
   int cached_programs = 64;
   /// A queue that holds this much, and at least one item, makes its producer wait.
   std::int64_t queue_bytes = std::int64_t{64} << 20;
+  /// The `target` of one of this process's Servers (cluster.h). The cluster then keeps the
+  /// variables, by name. If empty, the session keeps its own.
+  std::string target;
 };
 
 struct RunOptions {

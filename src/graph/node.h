@@ -86,6 +86,10 @@ struct Node {
   std::vector<Region*> regions;
   std::vector<Export> exports;
   SourceLine source;
+  /// For a variable: the task of a cluster that keeps it, such as "/job:ps/task:0", or else the
+  /// variable that it is kept with. Both are set under the graph's mutex.
+  std::string device;
+  const Node* beside = nullptr;
 
   /// Such as "dense/MatMul (train.cpp:41)".
   std::string describe() const;
