@@ -68,6 +68,12 @@ struct SessionOptions {
   /// The `target` of one of this process's Servers (cluster.h). The cluster then keeps the
   /// variables, by name. If empty, the session keeps its own.
   std::string target;
+  /// Where numeric work runs: "cpu", "cuda", "tpu" or the path of a PJRT plugin. If empty, what
+  /// SHARDLOOP_BACKEND says, or else "cpu". See backend.h.
+  std::string backend;
+  /// A folder for the StableHLO text that a plugin is given. If empty, what
+  /// SHARDLOOP_DUMP_STABLEHLO says, if anything.
+  std::string dump_stablehlo;
 };
 
 struct RunOptions {
