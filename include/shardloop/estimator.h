@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "shardloop/dataset.h"
+#include "shardloop/embedding.h"
 #include "shardloop/metrics.h"
 #include "shardloop/monitored_session.h"
 #include "shardloop/training_hooks.h"
@@ -80,6 +81,11 @@ struct EstimatorOptions {
   std::int64_t log_steps = 100;
   /// A checkpoint that trainable variables start from, for as long as `model_dir` has none.
   std::string warm_start_from;
+  /// Tables for the replicas to share. A batch then ends with the indices, values and dense shape
+  /// of each feature's ids, and the weights' values if it has any. In their place the model gets
+  /// each feature's activations and lengths. Training updates the tables with the gradients that
+  /// the model's optimiser finds. They need replicas, one host, and `kPerHost` or `kPerHostV2`.
+  std::optional<embeddings::Options> embeddings;
 };
 
 struct InputContext {

@@ -206,6 +206,35 @@ class Adam final : public RuleOptimizer {
   AdamOptions options_;
 };
 
+struct FtrlOptions {
+  /// At most 0. A weight's learning rate follows this power of its summed squared gradients.
+  Operand learning_rate_power = -0.5;
+  double initial_accumulator = 0.1;
+  Operand l1 = 0.0;
+  Operand l2 = 0.0;
+  /// A penalty that is added to the gradient, as 2·l2_shrinkage·w, but not to the accumulator.
+  Operand l2_shrinkage = 0.0;
+  Operand beta = 0.0;
+  std::string name = "Ftrl";
+  /// The labels of its slots, if not `name`.
+  std::string accumulator_label;
+  std::string linear_label;
+};
+
+/// Follow the regularised leader (McMahan and others, 2013). Its slots are "accum" and "linear".
+/// With a sparse gradient it sums the rows that repeat, and leaves the others untouched.
+class Ftrl final : public RuleOptimizer {
+ public:
+  explicit Ftrl(Operand learning_rate, FtrlOptions options = {});
+  void create_slots(Slots& slots, const std::vector<Variable>& variables) const override;
+  Operation update(const Slots& slots, const Gradient& gradient,
+                   const Variable& variable) const override;
+
+ private:
+  Operand learning_rate_;
+  FtrlOptions options_;
+};
+
 enum class Reduction : std::uint8_t { kMean, kSum };
 
 struct CrossShardOptions {

@@ -9,6 +9,7 @@
 #include "shardloop/control_flow.h"
 #include "shardloop/dataset.h"
 #include "shardloop/dtype.h"
+#include "shardloop/embedding.h"
 #include "shardloop/error.h"
 #include "shardloop/estimator.h"
 #include "shardloop/events.h"

@@ -1,8 +1,9 @@
 #pragma once
 
 // A graph's storage. Nodes are only appended, so the order of their ids is one in which they can
-// run. A finished node changes in two ways alone: an If or While may gain exported outputs, and
-// more may become known of an output's shape.
+// run. A finished node changes in three ways alone: an If or While may gain exported outputs, more
+// may become known of an output's shape, and until its region is finished a node may be pointed at
+// another variable, whose handle never runs.
 
 #include <compare>
 #include <cstddef>

@@ -68,6 +68,8 @@ std::string_view to_string(Prim prim) {
     case Prim::kConvert: return "convert";
     case Prim::kPush: return "push";
     case Prim::kRow: return "row";
+    case Prim::kLookUpRows: return "look_up_rows";
+    case Prim::kUpdateRows: return "update_rows";
     case Prim::kCall: return "call";
     case Prim::kCopy: return "copy";
     case Prim::kIf: return "if";

@@ -81,6 +81,9 @@ enum class Prim : std::uint8_t {
   kConvert,
   kPush,  // stack, row -> stack. Dynamic; rows of unequal shapes are padded with zeros.
   kRow,   // stack, int64 index -> one static row.
+  // Rows of an embedding table, for dynamic lists of ids. See table_rows.h.
+  kLookUpRows,
+  kUpdateRows,
   // An op that runs on its own, once its operands' shapes and values are known. ints: whether it
   // is an effect.
   kCall,
