@@ -29,6 +29,9 @@ struct Request {
   /// If set, this finished region is run by itself. Its parameters are fed, and so is whatever it
   /// captures, apart from constants and variables.
   const graph::Region* region = nullptr;
+  /// For a device, which holds no dynamic value: a loop whose length has a known limit stacks its
+  /// values in static ones.
+  bool static_stacks = false;
 };
 
 struct Lowered {
