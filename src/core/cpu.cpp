@@ -1,8 +1,10 @@
 #include "core/cpu.h"
 
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <fstream>
 #include <thread>
@@ -12,6 +14,7 @@
 #endif
 
 #include "core/shapes.h"
+#include "shardloop/error.h"
 
 namespace shardloop {
 namespace {
@@ -69,13 +72,28 @@ int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgro
   return tightest;
 }
 
+int limited_cpus(int cpus, std::string_view limit) {
+  const bool share = limit.starts_with("1/");
+  const std::string_view digits = limit.substr(share ? 2 : 0);
+  const char* const last = digits.data() + digits.size();
+  int number = 0;
+  if (std::from_chars(digits.data(), last, number).ptr != last || number < 1) {
+    throw InvalidArgumentError(fmt::format(
+        "SHARDLOOP_THREADS is '{}'; give a number of threads, or a share of the CPUs such as 1/2",
+        limit));
+  }
+  return std::clamp(share ? cpus / number : number, 1, cpus);
+}
+
 int available_cpus() {
   cpu_set_t mask;
   const int allowed = sched_getaffinity(0, sizeof(mask), &mask) == 0
                           ? CPU_COUNT(&mask)
                           : static_cast<int>(std::thread::hardware_concurrency());
   const int quota = cgroup_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
-  return std::max(1, quota > 0 ? std::min(allowed, quota) : allowed);
+  const int cpus = std::max(1, quota > 0 ? std::min(allowed, quota) : allowed);
+  const char* limit = std::getenv("SHARDLOOP_THREADS");
+  return limit != nullptr && *limit != '\0' ? limited_cpus(cpus, limit) : cpus;
 }
 
 void spin_pause() {

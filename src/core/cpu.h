@@ -2,11 +2,16 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace shardloop {
 
-/// The CPUs that this process may keep busy: its affinity mask, capped by its cgroup's quota.
+/// The CPUs that this process may keep busy: its affinity mask, capped by its cgroup's quota, and
+/// then by SHARDLOOP_THREADS. Throws InvalidArgumentError if that is set to nonsense.
 int available_cpus();
+
+/// What `limit` leaves of `cpus`, and at least one. It is a number, or a share such as "1/3".
+int limited_cpus(int cpus, std::string_view limit);
 
 /// The tightest CPU quota, rounded up, of the cgroups that `membership_file` (in the format of
 /// /proc/self/cgroup) names under `cgroup_root`. Zero if there is none.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <thread>
 
+#include "shardloop/error.h"
 #include "temp_folder.h"
 
 namespace shardloop {
@@ -72,6 +73,16 @@ TEST(AvailableCpusTest, FollowsTheAffinityMask) {
     ASSERT_EQ(sched_setaffinity(0, sizeof(mask), &mask), 0);
     EXPECT_EQ(available_cpus(), 1);
   }).join();
+}
+
+TEST(AvailableCpusTest, TakesANumberOrAShare) {
+  EXPECT_EQ(limited_cpus(8, "3"), 3);
+  EXPECT_EQ(limited_cpus(8, "20"), 8);
+  EXPECT_EQ(limited_cpus(8, "1/3"), 2);
+  EXPECT_EQ(limited_cpus(2, "1/3"), 1);
+  for (const char* limit : {"0", "-1", "two", "2 ", "1/", "1/0", "2/3", "99999999999"}) {
+    EXPECT_THROW(limited_cpus(8, limit), InvalidArgumentError) << limit;
+  }
 }
 
 // Volatile, so that the division happens here and now.
