@@ -13,10 +13,38 @@ function(shardloop_room name)
   target_link_libraries(shardloop INTERFACE $<LINK_ONLY:shardloop_${name}>)
 endfunction()
 
+# shardloop_plugin(NAME LINKS ...) builds a folder's sources into libshardloop_NAME.so, which
+# core/plugin.h loads. It may include the rooms' headers, but links none of them.
+function(shardloop_plugin name)
+  cmake_parse_arguments(PARSE_ARGV 1 plugin "" "" "LINKS")
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  set(target shardloop_${name})
+  add_library(${target} MODULE ${sources})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                               ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${target} PRIVATE ${plugin_LINKS})
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                             CXX_VISIBILITY_PRESET hidden)
+  # It is looked for beside whatever loads it.
+  foreach(folder bench examples python/bindings tests)
+    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+    file(RELATIVE_PATH built ${PROJECT_BINARY_DIR}/${folder} ${PROJECT_BINARY_DIR}/lib${target}.so)
+    file(CREATE_LINK ${built} ${PROJECT_BINARY_DIR}/${folder}/lib${target}.so SYMBOLIC)
+  endforeach()
+  set_property(GLOBAL APPEND PROPERTY SHARDLOOP_PLUGINS ${target})
+  if(SHARDLOOP_PYTHON)
+    install(TARGETS ${target} LIBRARY DESTINATION shardloop COMPONENT python EXCLUDE_FROM_ALL)
+  endif()
+endfunction()
+
 # shardloop_internal(TARGET) lets a test or benchmark include the private headers.
 function(shardloop_internal target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${target} PRIVATE shardloop fmt::fmt)
+  get_property(plugins GLOBAL PROPERTY SHARDLOOP_PLUGINS)
+  if(plugins)
+    add_dependencies(${target} ${plugins})
+  endif()
 endfunction()
 
 # shardloop_simd(FILE...) compiles Highway sources once for each instruction set that they

@@ -54,7 +54,8 @@ struct Feed {
 using Feeds = std::vector<Feed>;
 
 struct SessionOptions {
-  /// Virtual cores, and so the most replicas, whatever the hardware. At most 4,096.
+  /// Virtual cores, and so the most replicas, whatever the hardware. At most 4,096. Under
+  /// mpirun they are the whole system's, spread evenly over its hosts: see hosts.h.
   int cores = 8;
   /// Threads for this session alone, at most 1,024. With 0 it shares the process's pool, which has
   /// one for each available CPU. Results do not depend on the number.

@@ -1,1 +1,1 @@
-shardloop_room(core USES fmt::fmt Threads::Threads)
+shardloop_room(core USES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

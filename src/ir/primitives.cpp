@@ -78,6 +78,7 @@ std::string_view to_string(Prim prim) {
     case Prim::kEnqueue: return "enqueue";
     case Prim::kDequeue: return "dequeue";
     case Prim::kConverge: return "converge";
+    case Prim::kExchange: return "exchange";
   }
   return "invalid";
 }

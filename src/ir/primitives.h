@@ -99,6 +99,17 @@ enum class Prim : std::uint8_t {
   kEnqueue,  // ints: Queue, and the core or kOwnCore.
   kDequeue,
   kConverge,  // Fails unless every replica is here. It guards a kAllReduce.
+  // Every host gives its operands, and gets a result for each. ints: a number that no other
+  // exchange of the program has, and then a HostMerge for each operand.
+  kExchange,
+};
+
+/// What a kExchange makes of the hosts' values of one operand.
+enum class HostMerge : std::uint8_t {
+  kSum,    // In the order of the hosts.
+  kJoin,   // Along the first axis, in that order. Static values only.
+  kFirst,  // The first host's.
+  kEach,   // One result for each host. Their shapes may differ.
 };
 
 /// Functions too rare to earn a place in fused loops.

@@ -49,4 +49,8 @@ void SessionHost::dequeue(ir::Queue queue, std::int64_t core, FunctionRef<void(c
   queues_.recycle(queue, core, std::move(item));
 }
 
+void SessionHost::exchange(const Dims& /*ints*/, const Item& /*own*/, Item& /*results*/) {
+  fail(ErrorCode::kFailedPrecondition, "there are no other hosts to exchange values with");
+}
+
 }  // namespace shardloop::runtime

@@ -27,6 +27,7 @@ class SessionHost final : public cpu::Host, public graph::RunState {
   std::vector<Tensor> call(const ir::OpCall& call, const std::vector<Tensor>& inputs) override;
   void enqueue(ir::Queue queue, std::int64_t core, const Item& item) override;
   void dequeue(ir::Queue queue, std::int64_t core, FunctionRef<void(const Item&)> take) override;
+  void exchange(const Dims& ints, const Item& own, Item& results) override;
 
  private:
   Workspace& workspace_;

@@ -20,6 +20,9 @@ class Host {
   /// Both may block. The item that `take` is shown is valid only during the call.
   virtual void enqueue(ir::Queue queue, std::int64_t core, const Item& item) = 0;
   virtual void dequeue(ir::Queue queue, std::int64_t core, FunctionRef<void(const Item&)> take) = 0;
+  /// Does a kExchange with these `ints`, and so waits for the other hosts. Static results are given
+  /// as tensors to fill; the others have no value yet.
+  virtual void exchange(const Dims& ints, const Item& own, Item& results) = 0;
 
  protected:
   ~Host() = default;
