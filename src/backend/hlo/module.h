@@ -17,8 +17,8 @@
 namespace shardloop::hlo {
 
 /// Applies the passes that suit a device, to a program fresh from `compiler::lower`. Sums across
-/// replicas and kPartition stay, nothing is fused, and the stacks of loops whose lengths are known
-/// become static. The native back end can still compile any part of the result.
+/// replicas and kPartition stay, and nothing is fused. The native back end can still compile any
+/// part of the result.
 void prepare(ir::Program& program, compiler::Evaluator evaluator, bool optimize = true);
 
 /// Whether a module can hold `instr` and all inside it. The rest is the host's: calls, queues,
@@ -40,9 +40,17 @@ struct ModuleOptions {
   /// Lets float32 products and convolutions round their operands, as a device does by default.
   bool fast_products = false;
   /// For each result, the parameter of the same type whose buffer it takes over, or -1. May be
-  /// empty. If a check fails, such a result is what it was before the failing step.
+  /// empty. Such a result holds nothing that was computed after a check had failed.
   std::vector<int> aliases;
+  /// Whether the module takes the status of an earlier one as its last argument, and so always
+  /// gives one. It hands a failure on, and then leaves the results with an alias as they were.
+  bool takes_status = false;
+  /// How many checks come before this module's in the list that `throw_if_failed` is given.
+  int first_check = 0;
 };
+
+/// A status is an int32 vector of this length, the same on all devices. Zeros mean no failure.
+inline constexpr std::int64_t kStatusSize = 64;
 
 /// A range check or an assertion, as a module reports it.
 struct Check {
@@ -63,13 +71,12 @@ struct Check {
 
 struct Module {
   /// Its function `main` takes the block's parameters and then `constants`. It gives the block's
-  /// results and then, unless `checks` is empty, a status.
+  /// results and then, if it `gives_status`, a status.
   std::string text;
   /// Those too large for the text. They are shared values, and are never taken over.
   std::vector<Tensor> constants;
   std::vector<Check> checks;
-  /// The status is an int32 vector of this length, the same on all devices.
-  std::int64_t status_size = 0;
+  bool gives_status = false;
 };
 
 /// `block` is `program.main`, or any instructions that run on a device and use only constants and
