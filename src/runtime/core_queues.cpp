@@ -84,6 +84,7 @@ CoreQueues::Item CoreQueues::dequeue(ir::Queue which, std::int64_t core, const P
   Item item = std::move(source.items.front());
   source.items.pop_front();
   source.bytes -= bytes_of(item);
+  if (which == ir::Queue::kInfeed) ++infeed_removals_;
   monitor_->notify();
   return item;
 }
@@ -91,6 +92,32 @@ CoreQueues::Item CoreQueues::dequeue(ir::Queue which, std::int64_t core, const P
 void CoreQueues::recycle(ir::Queue which, std::int64_t core, Item item) {
   const Lock lock = monitor_->lock();
   queue(which, core).spare.push_back(std::move(item));
+}
+
+std::optional<std::int64_t> CoreQueues::peek(const Dims& cores, std::vector<Item>& items) {
+  const Lock lock = monitor_->lock();
+  std::map<std::int64_t, std::size_t> seen;
+  for (const std::int64_t core : cores) {
+    const std::deque<Item>& waiting = queue(ir::Queue::kInfeed, core).items;
+    const std::size_t next = seen[core]++;
+    if (next >= waiting.size()) return std::nullopt;
+    items.push_back(waiting[next]);
+  }
+  return infeed_removals_;
+}
+
+bool CoreQueues::take_seen(const Dims& cores, std::int64_t mark) {
+  const Lock lock = monitor_->lock();
+  if (mark != infeed_removals_) return false;
+  for (const std::int64_t core : cores) {
+    Queue& source = queue(ir::Queue::kInfeed, core);
+    source.bytes -= bytes_of(source.items.front());
+    source.spare.push_back(std::move(source.items.front()));
+    source.items.pop_front();
+  }
+  ++infeed_removals_;
+  monitor_->notify();
+  return true;
 }
 
 void CoreQueues::close(const std::exception_ptr& error) {
@@ -104,6 +131,7 @@ void CoreQueues::close(const std::exception_ptr& error) {
 void CoreQueues::reset() {
   const Lock lock = monitor_->lock();
   for (auto& [key, queue] : queues_) queue = {};
+  ++infeed_removals_;
   error_ = nullptr;
   monitor_->notify();
 }

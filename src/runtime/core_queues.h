@@ -4,6 +4,7 @@
 #include <deque>
 #include <exception>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,12 @@ class CoreQueues {
   /// Takes back an item that `dequeue` gave.
   void recycle(ir::Queue which, std::int64_t core, Item item);
 
+  /// Without waiting, shows the items that dequeuing from the infeeds of `cores` in turn would
+  /// give, if all are there. `take_seen` then removes them, unless an infeed has lost an item since
+  /// the `mark` that this gives; what was seen is then not to be trusted.
+  std::optional<std::int64_t> peek(const Dims& cores, std::vector<Item>& items);
+  bool take_seen(const Dims& cores, std::int64_t mark);
+
   /// Makes every use that cannot be served from what the queues hold throw the first such error.
   void close(const std::exception_ptr& error);
   void reset();
@@ -54,6 +61,7 @@ class CoreQueues {
   std::int64_t capacity_bytes_;
   // Guarded by the monitor.
   std::map<std::pair<ir::Queue, std::int64_t>, Queue> queues_;
+  std::int64_t infeed_removals_ = 0;
   std::exception_ptr error_;
   /// Counts failures, so that a wait ends even if the queues are reset before it wakes.
   std::int64_t failures_ = 0;

@@ -16,6 +16,7 @@ class Engine {
  public:
   Engine(std::shared_ptr<ThreadPool> pool, bool optimize);
 
+  bool optimizes() const { return optimize_; }
   std::unique_ptr<const cpu::Executable> compile(ir::Program program, bool recycles = true) const;
 
   std::vector<Tensor> run(const cpu::Executable& executable, std::span<std::byte* const> parameters,

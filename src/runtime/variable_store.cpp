@@ -67,6 +67,13 @@ void VariableStore::Claim::acquire(const Patience& patience) {
     patience.check();
     queue.released.wait_for(lock, std::chrono::milliseconds(5));
   }
+  lock.unlock();
+  if (!for_host_) return;
+  for (const CellUse& use : *uses_) {
+    if (graph::Residence* residence = use.cell->residence.load(std::memory_order_acquire)) {
+      residence->bring_home(use.writes, [&] { patience.check(); });
+    }
+  }
 }
 
 void VariableStore::Claim::release() {

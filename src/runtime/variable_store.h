@@ -26,8 +26,10 @@ class VariableStore {
   /// neither deadlock nor starve. Since sessions share cells, the process has one queue of claims.
   class Claim {
    public:
-    /// `uses` is sorted by cell, and outlives the claim.
-    explicit Claim(const std::vector<CellUse>& uses) : uses_(&uses) {}
+    /// `uses` is sorted by cell, and outlives the claim. One that is `for_host` brings home the
+    /// values that are on a device, each time that it is acquired.
+    explicit Claim(const std::vector<CellUse>& uses, bool for_host = true)
+        : uses_(&uses), for_host_(for_host) {}
     ~Claim() { release(); }
     Claim(const Claim&) = delete;
     Claim& operator=(const Claim&) = delete;
@@ -39,6 +41,7 @@ class VariableStore {
     bool conflicts_with(const Claim& other) const;
 
     const std::vector<CellUse>* uses_;
+    bool for_host_;
     bool listed_ = false;
   };
 

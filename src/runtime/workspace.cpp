@@ -39,7 +39,8 @@ compiler::Lowered Workspace::lower(compiler::Request request) {
   return compiler::lower(request, cpu::evaluate);
 }
 
-std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request) {
+std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
+                                                   const pjrt::Target* /*target*/) {
   const bool is_region = request.region != nullptr;
   compiler::Lowered lowered = lower(std::move(request));
   auto compiled = std::make_shared<Compiled>();

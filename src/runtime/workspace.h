@@ -11,11 +11,18 @@
 #include "runtime/engine.h"
 #include "runtime/variable_store.h"
 
+namespace shardloop::pjrt {
+class Executable;
+struct Target;
+}  // namespace shardloop::pjrt
+
 namespace shardloop::runtime {
 
 /// A program, bound to a workspace's variables.
 struct Compiled {
+  /// It has one of these two.
   std::unique_ptr<const cpu::Executable> executable;
+  std::shared_ptr<const pjrt::Executable> on_device;
   /// By state slot. Null for a random op whose step the caller gives.
   std::vector<Cell*> cells;
   std::vector<Cell*> written;
@@ -48,7 +55,9 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
 
   /// These two fill in what `request` says of the session.
   compiler::Lowered lower(compiler::Request request);
-  std::shared_ptr<const Compiled> compile(compiler::Request request);
+  /// Without a `target`, the program is for the native back end.
+  std::shared_ptr<const Compiled> compile(compiler::Request request,
+                                          const pjrt::Target* target = nullptr);
   /// False once a variable that it took to be uninitialised has a value.
   bool is_current(const Compiled& compiled);
 
