@@ -17,6 +17,7 @@
 #include "shardloop/gradients.h"
 #include "shardloop/graph.h"
 #include "shardloop/hooks.h"
+#include "shardloop/hosts.h"
 #include "shardloop/idx.h"
 #include "shardloop/inspect.h"
 #include "shardloop/iterators.h"

@@ -17,7 +17,8 @@ struct Topology {
   std::int64_t devices_per_task = 0;
   Dims coordinates;  ///< By task, then device, then axis.
 
-  /// One task, with two cores a chip if they pair up, and the chips as near a square as may be.
+  /// A task for each host, two cores a chip if they pair up, and the chips as near a square as may
+  /// be. Cores that do not divide among the hosts make one task.
   static Topology of_cores(int cores);
 
   /// To and from TensorFlow's TopologyProto. Both throw InvalidArgumentError unless the fields
