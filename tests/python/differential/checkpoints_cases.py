@@ -227,23 +227,31 @@ def events(folder):
     return found
 
 
+class Advancing(tf.train.SessionRunHook):
+    """Adds to the step after earlier hooks have read it; TensorFlow would let the two race."""
+
+    def begin(self):
+        with tf.control_dependencies(tf.get_collection("global_step_read_op_cache")):
+            self.op = tf.train.get_global_step().assign_add(1)
+
+
 @in_folder
 def monitored_training(folder):
     def train(last_step, events_folder):
         with tf.Graph().as_default():
-            step = tf.train.get_or_create_global_step()
+            tf.train.get_or_create_global_step()
             tf.summary.scalar("one", 1.0)
-            advance = step.assign_add(1)
+            advance = Advancing()
             with tf.train.MonitoredTrainingSession(
                 checkpoint_dir=folder,
                 summary_dir=events_folder,
-                hooks=[tf.train.StopAtStepHook(last_step=last_step)],
+                hooks=[tf.train.StopAtStepHook(last_step=last_step), advance],
                 save_checkpoint_steps=2,
                 save_summaries_steps=3,
                 log_step_count_steps=4,
             ) as session:
                 while not session.should_stop():
-                    session.run(advance)
+                    session.run(advance.op)
         return stored(folder), state_text(folder), events(events_folder or folder)
 
     return train(7, None), train(12, folder + "/events")
