@@ -5,7 +5,7 @@ function(shardloop_room name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(shardloop_${name} STATIC ${sources})
   if(room_COLD)
-    target_compile_options(shardloop_${name} PRIVATE -Og)
+    target_compile_options(shardloop_${name} PRIVATE ${SHARDLOOP_COLD})
   endif()
   target_include_directories(shardloop_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                        ${PROJECT_SOURCE_DIR}/src)

@@ -12,6 +12,9 @@ endif()
 # The hot loops are vectorised by hand, so -O3 would only lengthen the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# For code that only builds graphs: a short build matters more than a fast run.
+set(SHARDLOOP_COLD $<$<NOT:$<CONFIG:Debug>>:-Og>)
+
 # Most of a source's time goes on the standard headers, so a folder's sources are compiled, and
 # linted, in batches. Names that are private to a file must therefore be unique in its folder.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
@@ -29,6 +32,10 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these falsely inside std::string and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # Clang finds a deprecated call inside GCC 12's stable_sort, and instrumented loops stay scalar.
+  add_compile_options(-Wno-deprecated-declarations -Wno-pass-failed)
 endif()
 if(SHARDLOOP_WERROR)
   add_compile_options(-Werror)

@@ -23,6 +23,6 @@ add_custom_command(OUTPUT ${out}/descriptors.cc DEPENDS ${schemas} embed.cmake V
 add_library(shardloop_proto STATIC ${sources})
 target_include_directories(shardloop_proto SYSTEM PUBLIC ${out} ${out}/shardloop)
 target_link_libraries(shardloop_proto PUBLIC protobuf::libprotobuf)
-target_compile_options(shardloop_proto PRIVATE -O1 -w)
+target_compile_options(shardloop_proto PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1> -w)
 # Generated files share private names, and are not ours to lint.
 set_target_properties(shardloop_proto PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)

@@ -14,7 +14,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 # All but these only build graphs, so they are compiled for a short build.
-target_compile_options(shardloop_python PRIVATE -Og)
+target_compile_options(shardloop_python PRIVATE ${SHARDLOOP_COLD})
 set_source_files_properties(arrays.cpp eager.cpp interrupt.cpp session.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 

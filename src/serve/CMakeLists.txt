@@ -18,7 +18,7 @@ target_link_libraries(shardloop_serve PRIVATE PkgConfig::HTTPLIB nlohmann_json::
 set_target_properties(shardloop_serve PROPERTIES OUTPUT_NAME shardloop-serve
                                                  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The others do nothing for each element of a tensor, so they are compiled for a short build.
-target_compile_options(shardloop_serve PRIVATE -Og)
+target_compile_options(shardloop_serve PRIVATE ${SHARDLOOP_COLD})
 set_source_files_properties(json.cpp requests.cpp responses.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 if(SHARDLOOP_PYTHON)
