@@ -29,7 +29,4 @@ class SummaryDestination final : public graph::Attachment {
   mutable std::unique_ptr<EventWriter> writer_;
 };
 
-void define_file_ops(OpTable& table);
-void define_summary_ops(OpTable& table);
-
 }  // namespace shardloop::ops

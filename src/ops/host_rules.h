@@ -39,13 +39,4 @@ Shape shape_left_by(const Shape& shape, const std::optional<Dims>& axes, bool ke
 /// One output, which holds `change` of each string.
 Tensors map_texts(const Tensor& input, FunctionRef<std::string(const std::string&)> change);
 
-// The families that have no reference in doubles, and so have tests of their own.
-void define_example_ops(OpTable& table);
-void define_decoding_ops(OpTable& table);
-void define_text_ops(OpTable& table);
-void define_format_ops(OpTable& table);
-void define_lookup_ops(OpTable& table);
-void define_sparse_ops(OpTable& table);
-void define_sparse_math_ops(OpTable& table);
-
 }  // namespace shardloop::ops

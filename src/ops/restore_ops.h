@@ -10,6 +10,4 @@ namespace shardloop::ops {
 /// `offset`.
 inline constexpr std::string_view kRestoreOp = "_RestoreTensor";
 
-void define_restore_ops(OpTable& table);
-
 }  // namespace shardloop::ops

@@ -20,6 +20,4 @@ class StepListener : public graph::Attachment {
 /// one value for all of them, so a loop that depends on it still keeps its weights once.
 Value report_step(const Value& loss, const std::shared_ptr<const StepListener>& listener);
 
-void define_step_report_ops(OpTable& table);
-
 }  // namespace shardloop::ops

@@ -3,15 +3,9 @@
 #include <unordered_map>
 
 #include "core/errors.h"
-#include "ops/file_ops.h"
-#include "ops/host_rules.h"
-#include "ops/restore_ops.h"
-#include "ops/step_report.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {
-
-void define_recurrent_ops(OpTable& table);
 
 const OpTable& op_table() {
   static const OpTable table = [] {

@@ -42,5 +42,20 @@ void define_state_ops(OpTable& table);
 void define_update_ops(OpTable& table);
 void define_control_flow_ops(OpTable& table);
 void define_replica_ops(OpTable& table);
+void define_recurrent_ops(OpTable& table);
+void define_embedding_ops(OpTable& table);
+void define_file_ops(OpTable& table);
+void define_summary_ops(OpTable& table);
+void define_restore_ops(OpTable& table);
+void define_step_report_ops(OpTable& table);
+// These have no reference in doubles, and so have tests of their own.
+void define_example_ops(OpTable& table);
+void define_decoding_ops(OpTable& table);
+void define_text_ops(OpTable& table);
+void define_format_ops(OpTable& table);
+void define_lookup_ops(OpTable& table);
+void define_sparse_ops(OpTable& table);
+void define_sparse_math_ops(OpTable& table);
+void define_column_ops(OpTable& table);
 
 }  // namespace shardloop::ops
