@@ -6,6 +6,7 @@
 #include "shardloop/checkpoint.h"
 #include "shardloop/clipping.h"
 #include "shardloop/collectives.h"
+#include "shardloop/columns.h"
 #include "shardloop/control_flow.h"
 #include "shardloop/dataset.h"
 #include "shardloop/dtype.h"
@@ -51,3 +52,4 @@
 #include "shardloop/topology.h"
 #include "shardloop/training_hooks.h"
 #include "shardloop/variable.h"
+#include "shardloop/warm_start.h"
