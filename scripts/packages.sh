@@ -10,6 +10,9 @@
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libdnnl-dev)
   # Without these there is no model server.
   test_packages+=(libcpp-httplib-dev nlohmann-json3-dev pkg-config)
+  # Nor, without these, parameter servers or synchronous hosts. Their tests make network namespaces
+  # and certificates.
+  test_packages+=(libgrpc++-dev protobuf-compiler-grpc libopenmpi-dev openmpi-bin iproute2 openssl)
 }
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }

@@ -7,15 +7,10 @@ import sys
 from collections.abc import Sequence
 
 import shardloop
+from shardloop.cluster.options import own_options, whole_number
 from shardloop.launcher.run import run
 from shardloop.launcher.source import SourceError
 from shardloop.settings import DEFAULT_CORES, MAX_CORES
-
-
-def _cores(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= MAX_CORES:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {MAX_CORES}")
-    return int(text)
 
 
 def _mount(text: str) -> tuple[str, str]:
@@ -39,20 +34,10 @@ def _add_mounts(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="shardloop", description=shardloop.__doc__)
-    parser.add_argument("--version", action="version", version=f"shardloop {shardloop.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    command = commands.add_parser(
-        "run",
-        help="run a script or notebook that was written for TensorFlow",
-        usage="shardloop run [--cores N] [--tf 1|2] [--mount URL=DIR]... SCRIPT [ARGUMENT...]",
-        description="Runs a script or notebook, with `import tensorflow` giving Shardloop.",
-        allow_abbrev=False,
-    )
+def _add_run_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--cores",
-        type=_cores,
+        type=whole_number(1, MAX_CORES),
         default=DEFAULT_CORES,
         metavar="N",
         help="the number of virtual TPU cores, whatever the hardware (default: %(default)s)",
@@ -70,7 +55,32 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SCRIPT",
         help="a .py or .ipynb file. All that follows it is passed on",
     )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="shardloop", description=shardloop.__doc__)
+    parser.add_argument("--version", action="version", version=f"shardloop {shardloop.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    command = commands.add_parser(
+        "run",
+        help="run a script or notebook that was written for TensorFlow",
+        usage="shardloop run [--cores N] [--tf 1|2] [--mount URL=DIR]... SCRIPT [ARGUMENT...]",
+        description="Runs a script or notebook, with `import tensorflow` giving Shardloop.",
+        allow_abbrev=False,
+    )
+    _add_run_options(command)
     command.set_defaults(act=_run, fail=command.error)
+
+    command = commands.add_parser(
+        "launch",
+        help="run a script as several processes, on this machine or a cluster",
+        usage="shardloop launch (--workers N --ps M | --hosts N) [OPTION...] SCRIPT [ARGUMENT...]",
+        description="Runs a script in each task of a job, as `shardloop run` does.",
+        parents=[own_options()],
+        allow_abbrev=False,
+    )
+    _add_run_options(command)
+    command.set_defaults(act=_launch, fail=command.error)
 
     command = commands.add_parser(
         "inspect",
@@ -87,13 +97,32 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(options: argparse.Namespace) -> None:
+def _script_words(options: argparse.Namespace) -> list[str]:
     words = options.script[1:] if options.script[:1] == ["--"] else options.script
     if not words:
         options.fail("give the script or notebook to run")
+    return words
+
+
+def _run(options: argparse.Namespace) -> None:
+    words = _script_words(options)
     try:
         run(words[0], words[1:], options.tf, options.cores)
     except SourceError as error:
+        print(f"shardloop: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _launch(options: argparse.Namespace) -> None:
+    from shardloop.cluster.launch import launch
+    from shardloop.cluster.machines import LaunchError
+
+    words = _script_words(options)
+    before = options.words[1 : -len(options.script)]
+    run_options = [word for word in own_options().parse_known_args(before)[1] if word != "--"]
+    try:
+        sys.exit(launch(options, run_options, words))
+    except (LaunchError, SourceError) as error:
         print(f"shardloop: {error}", file=sys.stderr)
         sys.exit(2)
 
@@ -136,7 +165,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words[:1] == ["serve"]:
         _serve(words[1:])
-    options = _parser().parse_args(words)
+    options = _parser().parse_args(words, argparse.Namespace(words=words))
     for prefix, folder in options.mount:
         shardloop.mount(prefix, folder)
     options.act(options)

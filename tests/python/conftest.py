@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import shardloop
+from processes import Loopback, Namespaces
 
 shardloop.install(tf=1)
 # A shell starts a background job with Ctrl-C ignored, and tests that send one would then hang.
@@ -33,3 +34,22 @@ def eager(new_graph, monkeypatch):
 
     tf.random.set_seed(None)
     vars(settings).update(before)
+
+
+@pytest.fixture
+def loopback(tmp_path):
+    """Starts real processes on this machine, and kills all that are left."""
+    with Loopback(tmp_path) as network:
+        yield network
+
+
+@pytest.fixture
+def namespaces(tmp_path):
+    """The same, with a network namespace for each task."""
+    with Namespaces(tmp_path) as network:
+        yield network
+
+
+@pytest.fixture(params=["loopback", "namespaces"])
+def network(request):
+    return request.getfixturevalue(request.param)

@@ -9,7 +9,8 @@ from shardloop.launcher.source import Piece, SourceError, parse, read_program
 
 # What a module's variables stand for: dotted paths, such as "tensorflow.nn".
 _Aliases = dict[str, str]
-_ROOTS = ("tensorflow", "tensorlayer")
+_ROOTS = ("tensorflow", "tensorflow_estimator", "tensorlayer")
+_ESTIMATOR_NAMES = ("Estimator", "RunConfig", "model_to_estimator", "train_and_evaluate")
 
 
 @functools.cache
@@ -121,13 +122,22 @@ class _Scanner:
         return self._modules[file]
 
 
-def detect_dialect(pieces: Sequence[Piece], folder: Path) -> int:
-    """1 if the program uses, outside `compat.v1`, a name that TensorFlow 2 lacks; otherwise 2."""
+def _used_paths(pieces: Sequence[Piece], folder: Path) -> set[str]:
     scanner = _Scanner(folder)
     scanner.scan(pieces, folder, {})
-    for path in scanner.used:
+    return scanner.used
+
+
+def uses_estimator(pieces: Sequence[Piece], folder: Path) -> bool:
+    """Other programs borrow names such as `ModeKeys`, which do not count."""
+    return any(path.endswith(_ESTIMATOR_NAMES) for path in _used_paths(pieces, folder))
+
+
+def detect_dialect(pieces: Sequence[Piece], folder: Path) -> int:
+    """1 if the program uses, outside `compat.v1`, a name that TensorFlow 2 lacks; otherwise 2."""
+    for path in _used_paths(pieces, folder):
         root, _, name = path.partition(".")
         # The TensorLayer that we provide is 1.x, which is built on TensorFlow 1.
-        if root == "tensorlayer" or is_tf1_only(name):
+        if root == "tensorlayer" or (root == "tensorflow" and is_tf1_only(name)):
             return 1
     return 2

@@ -68,12 +68,17 @@ def _execute(pieces: Sequence[Piece], module: ModuleType) -> None:
         raise
 
 
+def locate(script: str) -> tuple[str, Path]:
+    """The file to run, and the folder that it imports from."""
+    path = os.path.join(os.getcwd(), script)
+    if os.path.isfile(os.path.join(path, "__main__.py")):
+        return os.path.join(path, "__main__.py"), Path(path)
+    return path, Path(path).resolve().parent
+
+
 def run(script: str, arguments: Sequence[str], dialect: int | None, cores: int) -> None:
     """Raises SourceError if the script cannot be read, and whatever the script raises."""
-    path = os.path.join(os.getcwd(), script)
-    folder = Path(path).resolve().parent
-    if os.path.isfile(os.path.join(path, "__main__.py")):
-        folder, path = Path(path), os.path.join(path, "__main__.py")
+    path, folder = locate(script)
     pieces = read_program(path)
     dialect = dialect or detect_dialect(pieces, folder)
     shardloop.install(tf=dialect, cores=cores)

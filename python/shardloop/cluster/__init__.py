@@ -1,0 +1,1 @@
+"""`shardloop launch`: starts the processes of a job, and looks after them."""
