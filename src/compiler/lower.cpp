@@ -149,6 +149,7 @@ Val Lowerer::add_slot(const Node& state) {
 }
 
 Val Lowerer::initial_value(const Node& state) {
+  if (is_remote(state)) return hoisted_value(state);
   // Each variable is asked about once, since another thread may initialise it meanwhile.
   if (std::ranges::count(lowered_.uninitialized, &state) > 0) return {};
   if (slots_.contains(&state) || state.def->random || request_.is_initialized(state)) {
@@ -178,15 +179,21 @@ Val Lowerer::fit(Val value, const Shape& known) {
 
 void Lowerer::lower_nodes(const std::vector<Node*>& nodes, StateScope& scope) {
   const int outer_origin = builder_.origin();
-  for (const Node* node : nodes) {
-    scope.enter(*node, [&](Edge edge) { return !feeds_.contains(edge); });
-    if (node->def->form == Form::kParameter || node->def->form == Form::kVariable) continue;
-    builder_.add_origin(node->describe());
-    Vals outputs = lower_node(*node, scope);
-    if (node->def->blank) blanks_.insert(outputs[0].id());
-    outputs_[node] = std::move(outputs);
+  if (request_.remote != nullptr) {
+    lower_with_remote(nodes, scope);
+  } else {
+    for (const Node* node : nodes) lower_in_order(*node, scope);
   }
   builder_.set_origin(outer_origin);
+}
+
+void Lowerer::lower_in_order(const Node& node, StateScope& scope) {
+  scope.enter(node, [&](Edge edge) { return !feeds_.contains(edge); });
+  if (node.def->form == Form::kParameter || node.def->form == Form::kVariable) return;
+  builder_.add_origin(node.describe());
+  Vals outputs = lower_node(node, scope);
+  if (node.def->blank) blanks_.insert(outputs[0].id());
+  outputs_[&node] = std::move(outputs);
 }
 
 Vals Lowerer::lower_node(const Node& node, StateScope& scope) {

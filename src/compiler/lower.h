@@ -12,6 +12,8 @@
 
 namespace shardloop::compiler {
 
+class RemoteVariables;
+
 struct FedValue {
   graph::Edge edge;
   DType dtype = DType::kFloat32;
@@ -26,6 +28,8 @@ struct Request {
   /// Keys the random ops that have no seed.
   std::int64_t entropy = 0;
   std::function<bool(const graph::Node&)> is_initialized;
+  /// Null unless the session is in a cluster.
+  const RemoteVariables* remote = nullptr;
   /// If set, this finished region is run by itself. Its parameters are fed, and so is whatever it
   /// captures, apart from constants and variables.
   const graph::Region* region = nullptr;

@@ -95,8 +95,9 @@ void use_assigned_cores(ir::Program& program, std::size_t first, const Dims& cor
 
 }  // namespace
 
-Lowerer::Threaded Lowerer::take_state(const Node& node, const StateScope& scope) {
+Lowerer::Threaded Lowerer::take_state(const Node& node, const StateScope& scope) const {
   Threaded state{node.writes(), {}};
+  std::erase_if(state.nodes, [&](const Node* written) { return is_remote(*written); });
   for (const Node* written : state.nodes) state.values.push_back(scope.latest(*written));
   return state;
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "compiler/lower.h"
@@ -12,7 +13,11 @@
 
 namespace shardloop::compiler {
 
-/// The walk over a graph. Ops that own regions are in lower_regions.cpp; the rest in lower.cpp.
+struct LocalVisit;
+struct RemoteStage;
+
+/// The walk over a graph. Ops that own regions are in lower_regions.cpp, other tasks' variables in
+/// lower_remote.cpp, and the rest in lower.cpp.
 class Lowerer {
  public:
   Lowerer(const Request& request, Evaluator evaluator, Lowered& lowered);
@@ -45,13 +50,20 @@ class Lowerer {
   ir::Val initial_value(const graph::Node& state);
   ir::Val value_of(graph::Edge edge) const;
   void lower_nodes(const std::vector<graph::Node*>& nodes, StateScope& scope);
+  void lower_in_order(const graph::Node& node, StateScope& scope);
   ir::Vals lower_node(const graph::Node& node, StateScope& scope);
   ir::Vals lower_op(const graph::Node& node, StateScope& scope);
   /// `value`, checked against what the graph says of its shape.
   static ir::Val fit(ir::Val value, const Shape& known);
   static ir::Val initialized(ir::Val value, const graph::Node& state);
 
-  static Threaded take_state(const graph::Node& node, const StateScope& scope);
+  bool is_remote(const graph::Node& state) const;
+  ir::Val hoisted_value(const graph::Node& state) const;
+  void lower_with_remote(const std::vector<graph::Node*>& nodes, StateScope& scope);
+  void lower_visit(const LocalVisit& visit, StateScope& scope);
+  void lower_round(const RemoteStage& stage);
+
+  Threaded take_state(const graph::Node& node, const StateScope& scope) const;
   static void commit_state(const Threaded& state, StateScope& scope);
   ir::Vals inline_region(const graph::Region& region, const ir::Vals& params, Threaded& state,
                          const StateScope& outer);
@@ -79,6 +91,10 @@ class Lowerer {
   std::unordered_map<ir::ValueId, Rows> stacks_;
   /// TensorArrays that have not been written, and so may take any element shape.
   std::unordered_set<ir::ValueId> blanks_;
+  /// In a cluster: the nodes being lowered, outermost first, and the values that were read for one
+  /// of them from another task's variable.
+  std::vector<const graph::Node*> open_regions_;
+  std::map<std::pair<const graph::Node*, const graph::Node*>, ir::Val> hoisted_;
 };
 
 }  // namespace shardloop::compiler

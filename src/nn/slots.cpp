@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <mutex>
 
 #include "core/errors.h"
 #include "graph/scopes.h"
@@ -15,6 +16,13 @@ namespace {
 bool serves_graph(const Variable& state, const Graph& graph) {
   return ops::cell_of(state) != nullptr ? graph::Access::data(graph).eager != nullptr
                                         : state.graph() == graph;
+}
+
+// In a cluster, one task must hold all that an update changes.
+void keep_beside(const Variable& state, const Variable& variable) {
+  graph::Node& handle = *graph::Access::data(state).handle;
+  const std::unique_lock lock(handle.graph->mutex);
+  handle.beside = graph::Access::data(variable).handle;
 }
 
 }  // namespace
@@ -36,6 +44,7 @@ Variable Slots::make(const Variable& variable, std::string_view name, std::strin
     };
     slot = ops::create_shared_variable(graph, full_name, Shape::unknown(), initial,
                                        {.trainable = false}, ops::kind_of(variable));
+    keep_beside(slot, variable);
   }
   entries_.push_back({ops::detached(variable), std::string(name), ops::detached(slot)});
   return slot;
@@ -62,6 +71,7 @@ Variable Slots::make_shared(const Variable& beside, std::string_view name, const
   };
   Variable state = ops::create_variable(graph, name, Shape::unknown(), first, {.trainable = false},
                                         ops::kind_of(beside));
+  keep_beside(state, beside);
   entries_.push_back({{}, std::string(name), ops::detached(state)});
   return state;
 }

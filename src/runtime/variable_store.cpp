@@ -22,12 +22,7 @@ ClaimQueue& claim_queue() {
   return *queue;
 }
 
-}  // namespace
-
-Cell& VariableStore::cell(const graph::Node& state) {
-  if (Cell* shared = graph::shared_cell(state).get()) return *shared;
-  const std::lock_guard lock(cells_mutex_);
-  Cell& cell = cells_[&state];
+Cell& allocated(Cell& cell, const graph::Node& state) {
   if (cell.value.has_value()) return cell;
   const graph::ValueInfo info = state.state_info();
   try {
@@ -38,8 +33,33 @@ Cell& VariableStore::cell(const graph::Node& state) {
   return cell;
 }
 
+}  // namespace
+
+Cell& NamedCells::cell(const graph::Node& handle) {
+  const std::lock_guard lock(mutex_);
+  Cell& cell = allocated(cells_[handle.name], handle);
+  const graph::ValueInfo info = handle.state_info();
+  if (cell.value.dtype() == info.dtype && cell.value.shape() == info.shape) return cell;
+  invalid("variable {} is {}{}, but the cluster already has one of that name that is {}{}",
+          handle.describe(), info.dtype, info.shape, cell.value.dtype(), cell.value.shape());
+}
+
+bool NamedCells::is_initialized(const graph::Node& handle) {
+  const std::lock_guard lock(mutex_);
+  const auto found = cells_.find(handle.name);
+  return found != cells_.end() && found->second.initialized.load();
+}
+
+Cell& VariableStore::cell(const graph::Node& state) {
+  if (Cell* shared = graph::shared_cell(state).get()) return *shared;
+  if (named_ != nullptr && !state.def->random) return named_->cell(state);
+  const std::lock_guard lock(cells_mutex_);
+  return allocated(cells_[&state], state);
+}
+
 bool VariableStore::is_initialized(const graph::Node& state) {
   if (graph::shared_cell(state) != nullptr) return true;
+  if (named_ != nullptr && !state.def->random) return named_->is_initialized(state);
   const std::lock_guard lock(cells_mutex_);
   const auto found = cells_.find(&state);
   return found != cells_.end() && found->second.initialized.load();

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
+#include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "graph/cell.h"
@@ -16,8 +19,24 @@ struct CellUse {
   bool writes = false;
 };
 
+/// The variables that one task of a cluster keeps. Thread-safe.
+class NamedCells {
+ public:
+  /// The cell with the handle's name, which holds zeros at first. Throws InvalidArgumentError if
+  /// it has another type or shape.
+  Cell& cell(const graph::Node& handle);
+  bool is_initialized(const graph::Node& handle);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, Cell> cells_;
+};
+
 class VariableStore {
  public:
+  /// Makes `cells` hold the variables, from before the first is used.
+  void keep_in(std::shared_ptr<NamedCells> cells) { named_ = std::move(cells); }
+
   /// A shared variable's own, or else the session's, which is created holding zeros on first use.
   Cell& cell(const graph::Node& state);
   bool is_initialized(const graph::Node& state);
@@ -46,6 +65,7 @@ class VariableStore {
   };
 
  private:
+  std::shared_ptr<NamedCells> named_;
   std::mutex cells_mutex_;
   std::unordered_map<const graph::Node*, Cell> cells_;
 };

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/eager_link.h"
+#include "runtime/cluster_link.h"
 #include "runtime/session_host.h"
 
 namespace shardloop::runtime {
@@ -24,7 +25,11 @@ Workspace::Workspace(Graph graph, const SessionOptions& options)
       engine_(options.threads == 0 ? ThreadPool::shared()
                                    : std::make_shared<ThreadPool>(options.threads),
               options.optimize),
-      queues_(monitor_, options.cores, options.queue_bytes) {}
+      queues_(monitor_, options.cores, options.queue_bytes) {
+  if (options.target.empty()) return;
+  cluster_ = link_to(options.target);
+  store_.keep_in(cluster_->own_cells());
+}
 
 graph::Resources& Workspace::resources() {
   graph::EagerLink* link = graph::Access::data(graph_).eager.get();
@@ -34,6 +39,7 @@ graph::Resources& Workspace::resources() {
 compiler::Lowered Workspace::lower(compiler::Request request) {
   request.cores = queues_.cores();
   request.entropy = entropy_;
+  request.remote = cluster_.get();
   request.is_initialized = [this](const graph::Node& node) { return store_.is_initialized(node); };
   const std::shared_lock lock(graph::Access::data(graph_).mutex);
   return compiler::lower(request, cpu::evaluate);

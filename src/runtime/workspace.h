@@ -18,6 +18,8 @@ struct Target;
 
 namespace shardloop::runtime {
 
+class ClusterLink;
+
 /// A program, bound to a workspace's variables.
 struct Compiled {
   /// It has one of these two.
@@ -49,6 +51,8 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   Monitor& monitor() { return monitor_; }
   VariableStore& store() { return store_; }
   CoreQueues& queues() { return queues_; }
+  /// Null unless the session has a target.
+  const ClusterLink* cluster() const { return cluster_.get(); }
   /// For a graph of eager execution, the process's.
   graph::Resources& resources();
   LruCache<Compiled>& region_programs() { return region_programs_; }
@@ -77,6 +81,7 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   VariableStore store_;
   CoreQueues queues_;
   graph::Resources resources_;
+  std::shared_ptr<ClusterLink> cluster_;
 };
 
 }  // namespace shardloop::runtime

@@ -6,6 +6,8 @@
 #include <shared_mutex>
 
 #include "core/log.h"
+#include "core/tensors.h"
+#include "runtime/cluster_link.h"
 #include "runtime/session_access.h"
 #include "runtime/workspace.h"
 #include "train/retention.h"
@@ -13,21 +15,27 @@
 namespace shardloop {
 namespace {
 
-// The cells of a session that a checkpoint holds, claimed as a run would claim them.
+// The cells of a session that a checkpoint holds, claimed as a run would claim them, and copies of
+// the variables that other tasks keep.
 class CheckpointedCells {
  public:
   CheckpointedCells(const Session& session, const std::vector<KeyedVariable>& variables,
                     bool writes, const std::stop_token& stop)
-      : workspace_(runtime::SessionAccess::workspace(session)), claim_(uses_) {
+      : workspace_(runtime::SessionAccess::workspace(session)),
+        options_{.stop = stop},
+        patience_(workspace_->monitor(), options_),
+        claim_(uses_) {
     for (const KeyedVariable& keyed : variables) add(keyed, writes);
+    if (!writes && !remote_.empty()) workspace_->cluster()->pull(remote_, patience_);
+    for (std::size_t i = 0; i < remote_.size(); ++i) {
+      tensors_[remote_positions_[i]].tensor = remote_[i].value;
+    }
     add_counters();
     for (const runtime::Cell* cell : cells_) uses_.push_back({cell, writes});
     for (const auto& counter : counters_) uses_.push_back({counter.second, writes});
     std::ranges::sort(uses_, {}, &runtime::CellUse::cell);
-    const RunOptions options{.stop = stop};
-    const runtime::Patience patience(workspace_->monitor(), options);
-    patience.check();
-    claim_.acquire(patience);
+    patience_.check();
+    claim_.acquire(patience_);
   }
 
   const std::vector<KeyedTensor>& tensors() const { return tensors_; }
@@ -37,6 +45,7 @@ class CheckpointedCells {
   }
   void set_initialized() {
     for (runtime::Cell* cell : cells_) cell->initialized = true;
+    if (!remote_.empty()) workspace_->cluster()->push(remote_, patience_);
   }
 
   std::map<std::string, std::int64_t> counters() const {
@@ -59,6 +68,7 @@ class CheckpointedCells {
  private:
   void add(const KeyedVariable& keyed, bool writes) {
     const graph::Node& node = *graph::Access::data(keyed.variable).handle;
+    if (add_remote(keyed, node, writes)) return;
     // A variable that belongs to the process is in every session, whatever its graph.
     if (!workspace_->store().is_initialized(node)) {
       if (keyed.variable.graph() != workspace_->graph()) {
@@ -71,6 +81,22 @@ class CheckpointedCells {
     }
     cells_.push_back(&workspace_->store().cell(node));
     tensors_.push_back({keyed.key, cells_.back()->value, keyed.part});
+  }
+
+  bool add_remote(const KeyedVariable& keyed, const graph::Node& node, bool writes) {
+    if (workspace_->cluster() == nullptr || keyed.variable.graph() != workspace_->graph()) {
+      return false;
+    }
+    const std::shared_lock lock(node.graph->mutex);
+    const int task = workspace_->cluster()->task_of(node);
+    if (task == runtime::ClusterLink::kHere) return false;
+    remote_.push_back({&node, task});
+    if (writes) {
+      remote_.back().value = uninitialized_tensor(keyed.variable.dtype(), keyed.variable.shape());
+    }
+    remote_positions_.push_back(tensors_.size());
+    tensors_.push_back({keyed.key, {}, keyed.part});
+    return true;
   }
 
   // An op without a seed draws other numbers in every session anyway.
@@ -88,7 +114,11 @@ class CheckpointedCells {
   }
 
   std::shared_ptr<runtime::Workspace> workspace_;
+  RunOptions options_;
+  runtime::Patience patience_;
   std::vector<runtime::Cell*> cells_;
+  std::vector<runtime::ClusterLink::Whole> remote_;
+  std::vector<std::size_t> remote_positions_;
   std::vector<KeyedTensor> tensors_;
   std::map<std::string, runtime::Cell*> counters_;
   std::vector<runtime::CellUse> uses_;

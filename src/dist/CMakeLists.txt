@@ -1,0 +1,1 @@
+shardloop_room(dist USES shardloop_runtime shardloop_io)

@@ -1,0 +1,75 @@
+#include "shardloop/cluster.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <mutex>
+
+#include "core/pause.h"
+#include "core/plugin.h"
+#include "dist/task.h"
+
+namespace shardloop {
+namespace {
+
+dist::Transport& grpc_transport() {
+  void* entry = plugin_entry("grpc", "shardloop_grpc_transport",
+                             "a cluster needs gRPC: install libgrpc-dev, and build Shardloop again");
+  return *reinterpret_cast<dist::Transport* (*)()>(entry)();
+}
+
+std::string cluster_setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+ServerOptions ServerOptions::from_environment() {
+  ServerOptions options{.tls_authority = cluster_setting("SHARDLOOP_TLS_CA"),
+                        .tls_certificate = cluster_setting("SHARDLOOP_TLS_CERT"),
+                        .tls_key = cluster_setting("SHARDLOOP_TLS_KEY")};
+  if (const std::string text = cluster_setting("SHARDLOOP_CLUSTER_TIMEOUT"); !text.empty()) {
+    char* end = nullptr;
+    const double seconds = std::strtod(text.c_str(), &end);
+    if (*end != '\0' || !(seconds >= 0.001 && seconds <= 1e7)) {
+      invalid("SHARDLOOP_CLUSTER_TIMEOUT must be from 0.001 to 1e7 seconds, not '{}'", text);
+    }
+    options.timeout = std::chrono::milliseconds(std::llround(seconds * 1000));
+  }
+  return options;
+}
+
+struct Server::State : dist::Task {
+  using Task::Task;
+};
+
+Server::Server(const ClusterSpec& cluster, const std::string& job, int task,
+               const ServerOptions& options)
+    : state_(std::make_unique<State>(grpc_transport(), cluster, job, task, options)) {}
+
+Server::~Server() = default;
+
+const std::string& Server::target() const { return state_->target(); }
+
+void Server::join(const std::stop_token& stop) const {
+  while (true) pause_for(std::chrono::hours(1), stop, "the server " + target());
+}
+
+void set_device(const Variable& variable, std::string_view device) {
+  graph::Node& handle = *graph::Access::data(variable).handle;
+  const std::unique_lock lock(handle.graph->mutex);
+  handle.device = device;
+}
+
+void place_variables(const Graph& graph, const ClusterSpec& cluster, const std::string& job) {
+  const auto found = cluster.find(job);
+  if (found == cluster.end() || found->second.empty()) invalid("the cluster has no job '{}'", job);
+  std::size_t next = 0;
+  for (const Variable& variable : variables(graph)) {
+    const graph::Node& handle = *graph::Access::data(variable).handle;
+    if (!handle.device.empty() || handle.beside != nullptr) continue;
+    set_device(variable, fmt::format("/job:{}/task:{}", job, next++ % found->second.size()));
+  }
+}
+
+}  // namespace shardloop
