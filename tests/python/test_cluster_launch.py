@@ -229,8 +229,28 @@ def test_no_process_is_left_behind(loopback, kind, number):
     assert not job.family()
     assert not list(temporary.iterdir())
     assert "restarting" not in job.output
-    if (kind, number) == (WORKERS, signal.SIGINT):
-        assert job.output.count("] interrupted") == tasks
+    assert job.output.count("] interrupted") == (tasks if number == signal.SIGINT else 0)
+
+
+@pytest.mark.parametrize(("where", "kind"), [("loopback", WORKERS), ("namespaces", HOSTS)])
+def test_sigterm_leaves_tasks_the_time_and_the_servers_to_save(request, where, kind):
+    network = request.getfixturevalue(where)
+    text = """
+def save(*_):
+    if me != "ps 0":
+        time.sleep(2.5)  # Longer than mpirun would wait.
+    print("saved")
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
+print("ready")
+time.sleep(1000)
+"""
+    job = network.launch(*kind, script(network, text))
+    job.wait_for(rf"(?s)(\] ready.*){{{3 if kind is WORKERS else 2}}}")
+    job.signal(signal.SIGTERM)
+    assert job.wait() == -signal.SIGTERM
+    order = re.findall(r"\[(\w+) \d\] saved", job.output)
+    assert order == (["worker", "worker", "ps"] if kind is WORKERS else ["host", "host"])
 
 
 @either_kind

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, NamedTuple, Self
 
 from shardloop.cluster.frames import Decoder, Frame, Kind, write_all
-from shardloop.cluster.keeper import GRACE_SECONDS, shell_status
+from shardloop.cluster.keeper import GRACE_SECONDS, SHORT_GRACE_SECONDS, shell_status
 from shardloop.cluster.machines import LaunchError, Slot
 
 KEEPER = [sys.executable, "-P", "-m", "shardloop.cluster.keeper"]
 _LONGEST_LINE = 1 << 20
-_DISMISSAL_SECONDS = 2 * GRACE_SECONDS
+_ANSWER_SECONDS = 5
 
 
 def say(text: str) -> None:
@@ -72,7 +72,8 @@ class Keeper:
     def __init__(self, label: str, slot: Slot, command: Sequence[str], has_ranks: bool) -> None:
         self.label, self.slot = label, slot
         self.address: tuple[str, int] | None = None
-        self.running = self.gone = False
+        self.running = self.gone = self.ranks_are_up = False
+        self.ends_last = False  # Others need it in order to save.
         self.decoder = Decoder()
         # The stderr of mpirun holds the frames of its ranks' keepers.
         self.ranks = Decoder() if has_ranks else None
@@ -119,7 +120,8 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.dismiss(signal.SIGINT if signal.SIGINT in self._signals else signal.SIGTERM)
+        self.dismiss([keeper for keeper in self._keepers if not keeper.ends_last])
+        self.dismiss()
         self._selector.close()
         signal.alarm(0)
         for number, handler in self._handlers.items():
@@ -127,7 +129,7 @@ class Crew:
 
     def _on_signal(self, number: int, _: object) -> None:
         if not self._signals:
-            signal.alarm(int(_DISMISSAL_SECONDS) + 2)
+            signal.alarm(int(GRACE_SECONDS) + 3 * _ANSWER_SECONDS)
         self._signals.append(number)
 
     def _give_up(self, number: int, _: object) -> None:
@@ -158,9 +160,12 @@ class Crew:
                 if not key.data.gone:
                     self._read(key.data, key.fileobj)
 
-    def dismiss(self, number: int = signal.SIGTERM, which: Sequence[Keeper] | None = None) -> None:
-        """Ends tasks and their keepers: by the signal, and then by force."""
+    def dismiss(self, which: Sequence[Keeper] | None = None) -> None:
+        """Ends tasks and their keepers: by a signal, and then by force."""
         keepers = [keeper for keeper in self._keepers if which is None or keeper in which]
+        number = signal.SIGINT if signal.SIGINT in self._signals else signal.SIGTERM
+        asked = bool(set(self._signals) - {signal.SIGPIPE})
+        grace = GRACE_SECONDS if asked else SHORT_GRACE_SECONDS
 
         def all_gone() -> bool:
             return all(keeper.gone for keeper in keepers)
@@ -168,12 +173,12 @@ class Crew:
         self._dismissing = True
         for keeper in keepers:
             keeper.running = False
-            keeper.order("stop", number=number)
+            keeper.order("stop", number=number, grace=grace, relay=asked and keeper.ranks_are_up)
             self._keepers.remove(keeper)
-        self.wait(lambda: all_gone() or self._signals.count(signal.SIGINT) > 1, _DISMISSAL_SECONDS)
+        self.wait(lambda: all_gone() or self._signals.count(signal.SIGINT) > 1, grace)
         for keeper in keepers:
-            keeper.order("stop", number=signal.SIGKILL)
-        self.wait(all_gone, 1)
+            keeper.order("stop", number=signal.SIGKILL, grace=0)
+        self.wait(all_gone, _ANSWER_SECONDS)
         for keeper in keepers:
             if not keeper.gone:
                 say(f"{keeper.label} on {keeper.slot.host} does not answer, and may still run")
@@ -202,6 +207,7 @@ class Crew:
             keeper.address = host, int(port)
         elif frame.kind == Kind.STDERR and keeper.ranks:
             for inner in keeper.ranks.feed(frame.data):
+                keeper.ranks_are_up |= inner.kind != Kind.NOISE
                 label = keeper.label if inner.kind == Kind.NOISE else f"host {inner.rank}"
                 self._pass_on(label, inner, keeper.running)
         else:

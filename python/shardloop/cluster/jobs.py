@@ -75,7 +75,8 @@ class ParameterServerJob(Job):
         # No task starts until every machine has answered, so that all start together.
         if not self._reserve(crew, list(keepers.values())):
             return crew.failures[0].status
-        for task in keepers:
+        for task, keeper in keepers.items():
+            keeper.ends_last = task[0] == "ps"
             self._start(task, keepers)
         return self._watch(crew, keepers)
 
@@ -92,7 +93,7 @@ class ParameterServerJob(Job):
         while crew.failures or _any_running(clients):
             crew.wait(lambda: crew.failures or servers_are_idle() or not _any_running(clients))
             if not crew.failures:
-                crew.dismiss(which=servers)  # An evaluator reads only checkpoints.
+                crew.dismiss(servers)  # An evaluator reads only checkpoints.
                 continue
             crew.wait(lambda: not _any_running(servers + clients), _SETTLING_SECONDS)
             failed, first = dict(crew.failures), crew.failures[0].status
@@ -135,10 +136,12 @@ class ParameterServerJob(Job):
             if kind != "evaluator":
                 cluster.setdefault(kind, []).append(f"{host}:{keeper.address[1]}")
         config = {"cluster": cluster, "task": {"type": task[0], "index": task[1]}}
+        # The tasks are not hosts, even if the launcher is itself a rank of srun.
+        order = self._order(TF_CONFIG=json.dumps(config), SHARDLOOP_MPI="0")
         # While a server works, the worker that asked waits; so servers take nobody's share.
         beside = [other for other in keepers if keepers[other].slot.host == keepers[task].slot.host]
         shares = sum(kind != "ps" for kind, _ in beside) or len(beside)
-        keepers[task].order("start", **self._order(TF_CONFIG=json.dumps(config)), shares=shares)
+        keepers[task].order("start", **order, shares=shares)
 
 
 def _any_running(keepers: Sequence[Keeper]) -> bool:

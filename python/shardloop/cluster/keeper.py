@@ -22,10 +22,13 @@ from typing import IO, Any
 
 from shardloop.cluster.frames import Frame, Kind, encode, write_all
 
-GRACE_SECONDS = 5.0
+# The time that a task has to end: when the user asks, and it may want to save, and otherwise.
+GRACE_SECONDS, SHORT_GRACE_SECONDS = 30.0, 2.0
 RANK_ORDER = "SHARDLOOP_RANK_ORDER"
 # mpirun kills a rank a second after asking it to end, and the keeper must have swept up by then.
 _RANK_GRACE_SECONDS = 0.5
+# mpirun passes these on, whereas it answers the signals that they stand for by killing its ranks.
+_RELAYS = {signal.SIGTERM: signal.SIGUSR1, signal.SIGINT: signal.SIGUSR2}
 _SCRATCH = "shardloop-mpirun-"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -128,6 +131,8 @@ class _Keeper:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 preexec_fn=end_with_keeper,
+                # mpirun signals a rank's whole group, and the task must not get a relay.
+                process_group=None if self._rank is None else 0,
             )
         except OSError as error:
             self._fail(f"cannot start the task: {error}")
@@ -138,14 +143,22 @@ class _Keeper:
         for pump in self._pumps:
             pump.start()
 
-    def stop(self, number: int) -> None:
-        if self._deadline is None or number == signal.SIGKILL:
-            grace = GRACE_SECONDS if self._rank is None else _RANK_GRACE_SECONDS
-            self._deadline = time.monotonic() + grace
-            # A rank's task is in its process group, and has had the signal already.
-            if self._rank is None:
+    def stop(self, number: int, grace: float, relay: bool = False) -> None:
+        """Only the first call sends its signal, since a second makes a task give up saving."""
+        if self._deadline is None and self._task:
+            if relay:
+                os.kill(self._task.pid, _RELAYS[signal.Signals(number)])
+            else:
                 _signal_descendants(number)
                 _signal_descendants(signal.SIGCONT)
+        self._deadline = min(time.monotonic() + grace, self._deadline or float("inf"))
+
+    def _on_signal(self, number: int) -> None:
+        for meant, relay in _RELAYS.items():
+            if number == relay:
+                self.stop(meant, GRACE_SECONDS)
+                return
+        self.stop(signal.SIGTERM, GRACE_SECONDS if self._rank is None else _RANK_GRACE_SECONDS)
 
     def _reap(self) -> int | None:
         """The task's status, if it has just ended."""
@@ -169,13 +182,14 @@ class _Keeper:
         unread = b""
         while self._task or self._deadline is None:
             ready = select.select(sources, [], [], None if self._deadline is None else 0.05)[0]
-            if signals in ready and set(os.read(signals, 256)) - {signal.SIGCHLD}:
-                self.stop(signal.SIGTERM)
+            for number in os.read(signals, 256) if signals in ready else ():
+                if number != signal.SIGCHLD:
+                    self._on_signal(number)
             if 0 in ready:
                 data = os.read(0, 1 << 16)
                 if not data:
                     sources.remove(0)
-                    self.stop(signal.SIGTERM)
+                    self.stop(signal.SIGTERM, SHORT_GRACE_SECONDS)
                 *lines, unread = (unread + data).split(b"\n")
                 for order in map(json.loads, lines):
                     orders: Any = {"reserve": self.reserve, "start": self.start, "stop": self.stop}
@@ -184,7 +198,8 @@ class _Keeper:
                 _signal_descendants(signal.SIGKILL)
             code = self._reap()
             if code is not None and self._rank is not None:
-                return shell_status(code)
+                # A failure would make mpirun kill the ranks that are still saving.
+                return shell_status(code) if self._deadline is None else 0
         return 0
 
 
@@ -195,7 +210,7 @@ def shell_status(code: int) -> int:
 def main() -> int:
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGCHLD, signal.SIGHUP, *_RELAYS, *_RELAYS.values()):
         signal.signal(number, lambda *_: None)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     with contextlib.ExitStack() as stack:
