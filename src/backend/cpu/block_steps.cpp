@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backend/cpu/step.h"
+#include "ir/failures.h"
 
 namespace shardloop::cpu {
 namespace {
@@ -138,19 +139,18 @@ class Loop final : public Guarded {
 
 class Converge final : public Step {
  public:
-  explicit Converge(std::string origin) : origin_(std::move(origin)) {}
+  explicit Converge(std::string origin) : blame_{std::move(origin), false} {}
 
   void run(const Lane& lane) const override {
     const Mask* active = lane.run.active;
     if (active == nullptr) return;
     const auto absent = std::ranges::find(*active, false);
     if (absent == active->end()) return;
-    invalid("{}: every replica must reach a sum across replicas, but replica {} went another way",
-            origin_, absent - active->begin());
+    blame_(lane, [&] { ir::fail_to_converge(absent - active->begin()); });
   }
 
  private:
-  std::string origin_;
+  Blame blame_;
 };
 
 }  // namespace

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 #include <utility>
 
 #include "backend/cpu/kernel.h"
 #include "backend/cpu/step.h"
 #include "core/tensors.h"
+#include "ir/failures.h"
 
 namespace shardloop::cpu {
 namespace {
@@ -119,15 +121,8 @@ class TensorStep final : public Step {
 
   void check(const Lane& lane) const {
     if (*reinterpret_cast<const bool*>(lane.address(operands_[0].slot))) return;
-    std::string message = text_;
-    for (std::size_t i = 1; i < operands_.size(); ++i) {
-      const Tensor data = operands_[i].load(lane);
-      const bool text = data.dtype() == DType::kString && data.shape() == Shape();
-      message += (i == 1 ? ": " : " ") + (text ? data.item<std::string>() : to_string(data));
-    }
-    const auto code =
-        ints_.empty() ? ErrorCode::kInvalidArgument : static_cast<ErrorCode>(ints_[0]);
-    blame_(lane, [&] { throw_error(code, message); });
+    const std::vector<Tensor> all = load(lane);
+    blame_(lane, [&] { ir::fail_assertion(text_, ints_, std::span(all).subspan(1)); });
   }
 
   void call(const Lane& lane) const {

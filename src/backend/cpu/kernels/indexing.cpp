@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <type_traits>
 
@@ -13,6 +12,7 @@
 #include "core/dtypes.h"
 #include "core/errors.h"
 #include "core/tensors.h"
+#include "ir/failures.h"
 
 namespace shardloop::cpu {
 namespace {
@@ -29,7 +29,8 @@ class CheckRangeKernel final : public Kernel {
     const auto* from = reinterpret_cast<const std::int64_t*>(buffers[0]);
     const std::int64_t count = shape_.elements();
     for (std::int64_t i = 0; i < count; ++i) {
-      if (from[i] < low_ || from[i] >= high_) refuse(i, from[i]);
+      if (from[i] < low_ || from[i] >= high_)
+        ir::fail_range(name_, shape_, i, from[i], low_, high_);
     }
     if (buffers[1] != buffers[0])
       std::copy_n(from, count, reinterpret_cast<std::int64_t*>(buffers[1]));
@@ -38,17 +39,6 @@ class CheckRangeKernel final : public Kernel {
   std::int64_t work() const override { return total_work(shape_.elements(), kCycleWork); }
 
  private:
-  [[noreturn]] void refuse(std::int64_t position, std::int64_t value) const {
-    Dims index = shape_.dims();
-    const Dims strides = row_major_strides(index);
-    for (std::size_t i = 0; i < index.size(); ++i) index[i] = position / strides[i] % index[i];
-    const std::string where = index.empty() ? name_ : name_ + to_string(index);
-    if (low_ == std::numeric_limits<std::int64_t>::min()) {
-      invalid("{} = {} is not below {}", where, value, high_);
-    }
-    invalid("{} = {} is not in [{}, {})", where, value, low_, high_);
-  }
-
   Shape shape_;
   std::int64_t low_;
   std::int64_t high_;

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "backend/cpu/kernels/loops.h"
-#include "core/errors.h"
+#include "ir/failures.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/plain_loops.cpp"
@@ -86,7 +86,7 @@ HWY_INLINE T of_integer(T x) {
 
 template <Prim kPrim, class T>
 T divide(T x, T y) {
-  if (y == 0) invalid("integer division by zero");
+  if (y == 0) ir::fail_division();
   if constexpr (std::is_signed_v<T>) {
     // The lowest integer over -1 would trap.
     if (y == -1) return kPrim == Prim::kFloorDiv ? of_integer<Prim::kNeg>(x) : 0;
@@ -99,7 +99,7 @@ T divide(T x, T y) {
 template <class T>
 T power(T base, T exponent) {
   if constexpr (std::is_signed_v<T>) {
-    if (exponent < 0) invalid("an integer cannot be raised to the negative power {}", exponent);
+    if (exponent < 0) ir::fail_negative_power(exponent);
   }
   T result = 1;
   for (; exponent != 0; exponent /= 2) {

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/kernels/families.h"
 #include "backend/cpu/kernels/loops.h"
+#include "backend/cpu/kernels/philox.h"
 #include "core/errors.h"
 
 namespace shardloop::cpu {
@@ -20,14 +21,9 @@ class RandomKernel final : public Kernel {
         size_(static_cast<std::int64_t>(size_of(op.result().dtype))),
         bytes_(op.result().bytes()),
         stream_(op.instr.ints[2]),
-        pieces_(ceil_div(bytes_, kPieceBytes), kPieceBytes * kCycleWork / 2) {
+        pieces_(ceil_div(bytes_, kPieceBytes), kPieceBytes * kCycleWork / 2),
+        key_(philox_key(op.instr.ints[0], op.instr.ints[1])) {
     ensure(stream_ < 256, "a random op has at most 256 streams");
-    // The seeds have twice the bits of a key, so they are hashed.
-    const Dims& seeds = op.instr.ints;
-    const Philox hash{.counter = {low_word(seeds[0]), high_word(seeds[0]), low_word(seeds[1]),
-                                  high_word(seeds[1])}};
-    const std::array<std::uint32_t, 4> words = hash.words();
-    key_ = {words[0], words[1]};
   }
 
   void run(std::byte* const* buffers, const Workers& workers) const override {
@@ -53,10 +49,17 @@ class RandomKernel final : public Kernel {
   std::int64_t bytes_;
   std::uint64_t stream_;
   Pieces pieces_;
-  std::array<std::uint32_t, 2> key_{};
+  std::array<std::uint32_t, 2> key_;
 };
 
 }  // namespace
+
+std::array<std::uint32_t, 2> philox_key(std::int64_t seed, std::int64_t seed2) {
+  const Philox hash{
+      .counter = {low_word(seed), high_word(seed), low_word(seed2), high_word(seed2)}};
+  const std::array<std::uint32_t, 4> words = hash.words();
+  return {words[0], words[1]};
+}
 
 std::unique_ptr<Kernel> make_random(const Signature& op) {
   return std::make_unique<RandomKernel>(op);

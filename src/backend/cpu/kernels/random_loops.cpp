@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "backend/cpu/kernels/loops.h"
+#include "backend/cpu/kernels/philox.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/random_loops.cpp"
@@ -19,10 +20,6 @@ namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {
 
 using Word = std::uint32_t;
-
-constexpr int kRounds = 10;
-constexpr std::array<Word, 2> kMultipliers{0xD2511F53, 0xCD9E8D57};
-constexpr std::array<Word, 2> kKeySteps{0x9E3779B9, 0xBB67AE85};
 
 // Each word has a 64-bit lane, whose upper half is ignored, so that a product needs no shuffling.
 using Wide = Vector<std::uint64_t>;
@@ -53,17 +50,17 @@ HWY_INLINE void generate(const Philox& first, Word offset, std::uint64_t* pairs)
         hn::Add(state[chain][0], hn::Add(hn::Iota(d, 0), hn::Set(d, offset + chain * kCounters)));
   }
   std::array<Word, 2> key = first.key;
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < kPhiloxRounds; ++round) {
     SHARDLOOP_UNROLL
     for (Wide(&x)[4] : state) {
-      const Wide a = multiply(x[0], kMultipliers[0]);
-      const Wide b = multiply(x[2], kMultipliers[1]);
+      const Wide a = multiply(x[0], kPhiloxMultipliers[0]);
+      const Wide b = multiply(x[2], kPhiloxMultipliers[1]);
       x[0] = hn::Xor(hn::ShiftRight<32>(b), hn::Xor(x[1], hn::Set(d, key[0])));
       x[2] = hn::Xor(hn::ShiftRight<32>(a), hn::Xor(x[3], hn::Set(d, key[1])));
       x[1] = b;
       x[3] = a;
     }
-    key = {key[0] + kKeySteps[0], key[1] + kKeySteps[1]};
+    key = {key[0] + kPhiloxKeySteps[0], key[1] + kPhiloxKeySteps[1]};
   }
   SHARDLOOP_UNROLL
   for (const Wide(&x)[4] : state) {
