@@ -9,6 +9,7 @@
 
 #include "compiler/lowerer.h"
 #include "core/shapes.h"
+#include "ir/compose.h"
 #include "ir/emit.h"
 #include "ir/replicas.h"
 #include "ops/control_flow.h"
@@ -76,6 +77,13 @@ bool is_passed_through(const Region& body, std::size_t index) {
   Edge result = body.results[index];
   while (result.node->def->name == "Identity") result = result.node->inputs[0];
   return result.node == body.params[index];
+}
+
+// Whether to set aside all the rows that a loop may stack. A limit may be far above what it needs.
+bool suits_static_stack(const Type& row, const ir::Trips& trips) {
+  constexpr std::int64_t kMostSpareBytes = std::int64_t{256} << 20U;
+  if (row.is_dynamic() || row.dtype == DType::kString) return false;
+  return trips.exact || row.bytes() <= kMostSpareBytes / trips.count;
 }
 
 // Points the queues of the instructions from `first` on at each replica's first core.
@@ -289,6 +297,24 @@ bool Lowerer::settle_blanks(Vals& initial, Types& types, const Vals& next) {
   return any;
 }
 
+std::optional<ir::Trips> Lowerer::static_trips(const Vals& operands, const ir::Block& body) const {
+  if (!request_.static_stacks) return std::nullopt;
+  return ir::Ranges(builder_.program())
+      .trips({.prim = Prim::kWhile, .operands = ids_of(operands), .blocks = {body}});
+}
+
+// A dynamic value. It is dropped again if the stack is only read row by row.
+Val Lowerer::first_rows(Val stack, Val count) {
+  const int rank = stack.shape().rank();
+  const Val sizes =
+      ir::concat({ir::reshape(count, {1}),
+                  builder_.constant(Tensor::of(without_axis(stack.shape(), 0).dims()))},
+                 0);
+  const Val rows = ops_.apply(ops::find_op("Slice"), {},
+                              {stack, builder_.constant(Tensor::of(Dims(rank, 0))), sizes}, 0)[0];
+  return fit(rows, with_size(stack.shape(), 0, kUnknown));
+}
+
 // The condition is lowered twice, before the loop and at the end of its body. The loop carries the
 // predicate, the user's values, the state, the number of iterations, and then the stacks.
 Vals Lowerer::lower_while(const Node& node, StateScope& scope) {
@@ -344,35 +370,60 @@ Vals Lowerer::lower_while(const Node& node, StateScope& scope) {
 
   Vals operands = converted(initial, types);
   std::vector<Rows> stacks;
+  std::optional<ir::Trips> trips;
   {
     const ir::Builder::InBlock inside(builder_, block);
     next = converted(next, types);
+    block.results = ids_of(next);
+    if (!node.exports.empty()) trips = static_trips(operands, block);
+    const Val iteration = builder_[block.params.back()];
     for (const Val row : exported_rows(node, lowered)) {
-      const Type type{row.dtype(), with_axis(row.shape(), 0, kUnknown),
+      const bool fixed = trips && suits_static_stack(row.type(), *trips);
+      const Type type{row.dtype(), with_axis(row.shape(), 0, fixed ? trips->count : kUnknown),
                       std::max(row.type().replicas, types[0].replicas)};
       types.push_back(type);
       const Val stack = add_params(builder_, block, {type})[0];
-      next.push_back(builder_.emit(Prim::kPush, {stack, row}, type.dtype, type.shape));
-      stacks.push_back({row.shape(), usable_outside(row, first_inside)});
+      next.push_back(fixed ? ir::scatter(Prim::kSelect, stack, iteration, row)
+                           : builder_.emit(Prim::kPush, {stack, row}, type.dtype, type.shape));
+      stacks.push_back({row.shape(), usable_outside(row, first_inside), row});
     }
     block.results = ids_of(next);
   }
   while (operands.size() < types.size()) {
     operands.push_back(placeholder_value(types[operands.size()]));
   }
-  const Vals results = builder_.emit_exactly({.prim = Prim::kWhile,
-                                              .operands = ids_of(operands),
-                                              .blocks = {std::move(block)},
-                                              .replicas = types[0].replicas},
-                                             types);
+  Vals results = builder_.emit_exactly({.prim = Prim::kWhile,
+                                        .operands = ids_of(operands),
+                                        .blocks = {std::move(block)},
+                                        .replicas = types[0].replicas},
+                                       types);
   state.values = part(results, 1 + count, state.nodes.size());
   commit_state(state, scope);
+  Val& iterations = results[initial.size() - 1];
+  if (trips && trips->exact) iterations = ir::index_constant(builder_, trips->count);
   for (std::size_t i = 0; i < stacks.size(); ++i) {
-    stacks_.emplace(results[initial.size() + i].id(), stacks[i]);
+    Val& stack = results[initial.size() + i];
+    if (!stack.type().is_dynamic()) {
+      stacks[i].fixed = stack;
+      if (!trips->exact) stack = first_rows(stack, iterations);
+    }
+    stacks_.emplace(stack.id(), stacks[i]);
   }
   Vals outputs = user_values(results);
   append(outputs, part(results, initial.size() - 1, 1 + stacks.size()));
   return outputs;
+}
+
+// The row may be the stack of an inner loop, of which much is known in its turn.
+Val Lowerer::static_row(const Rows& rows, Val index) {
+  const Val row = ir::gather(rows.fixed, ir::cast(index, DType::kInt64), 0);
+  if (const auto found = stacks_.find(rows.pushed.id()); found != stacks_.end()) {
+    Rows inner = found->second;
+    if (inner.same && !builder_.program().is_constant(inner.same.id())) inner.same = {};
+    inner.fixed = row;
+    stacks_.emplace(row.id(), inner);
+  }
+  return row;
 }
 
 Vals Lowerer::lower_loop_row(const Node& node, StateScope& scope) {
@@ -382,9 +433,16 @@ Vals Lowerer::lower_loop_row(const Node& node, StateScope& scope) {
     const Rows& rows = found->second;
     if (rows.same) return {rows.same};
     if (rows.shape.is_static() && index.shape() == Shape()) {
+      if (rows.fixed) return {static_row(rows, index)};
       return {builder_.emit(Prim::kRow, {stack, ir::cast(index, DType::kInt64)}, stack.dtype(),
                             rows.shape)};
     }
+  }
+  // It may have come through a branch, or be the gradient of a stack.
+  const Shape& wanted = node.outputs[0]->shape;
+  if (request_.static_stacks && !stack.type().is_dynamic() && stack.shape().rank() > 0 &&
+      index.shape() == Shape() && without_axis(stack.shape(), 0) == wanted) {
+    return {ir::gather(stack, ir::check_range(index, 0, stack.dims()[0], "index"), 0)};
   }
   return blaming(node, [&] { return lower_op(node, scope); });
 }

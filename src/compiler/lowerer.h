@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "compiler/op_lowerer.h"
 #include "compiler/state_scope.h"
 #include "core/errors.h"
+#include "ir/ranges.h"
 
 namespace shardloop::compiler {
 
@@ -32,7 +34,9 @@ class Lowerer {
   /// What is known of the rows of a stack that a loop exported.
   struct Rows {
     Shape shape;
-    ir::Val same;  ///< Every row, if they are all one value from outside the loop.
+    ir::Val same;    ///< Every row, if they are all one value from outside the loop.
+    ir::Val pushed;  ///< The row as the loop's body knows it.
+    ir::Val fixed;   ///< The rows in a static value, which may have more, if they are kept so.
   };
   struct Branch;
 
@@ -77,6 +81,9 @@ class Lowerer {
   ir::Vals lower_while(const graph::Node& node, StateScope& scope);
   bool settle_blanks(ir::Vals& initial, std::vector<ir::Type>& types, const ir::Vals& next);
   ir::Vals exported_rows(const graph::Node& node, bool lowered);
+  std::optional<ir::Trips> static_trips(const ir::Vals& operands, const ir::Block& body) const;
+  ir::Val first_rows(ir::Val stack, ir::Val count);
+  ir::Val static_row(const Rows& rows, ir::Val index);
   ir::Vals lower_loop_row(const graph::Node& node, StateScope& scope);
   ir::Vals lower_replicate(const graph::Node& node, StateScope& scope);
 
