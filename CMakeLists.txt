@@ -28,7 +28,7 @@ target_compile_features(shardloop INTERFACE cxx_std_20)
 
 add_subdirectory(proto)
 # From the bottom up: a room uses only those listed before it.
-foreach(room core io ir graph ops compiler backend/cpu runtime data nn train exchange)
+foreach(room core io ir graph ops compiler backend/cpu backend/hlo runtime data nn train exchange)
   add_subdirectory(src/${room})
 endforeach()
 

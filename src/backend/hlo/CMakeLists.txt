@@ -1,0 +1,1 @@
+shardloop_room(hlo COLD USES shardloop_cpu)
