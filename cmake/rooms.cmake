@@ -6,6 +6,9 @@ function(shardloop_room name)
   add_library(shardloop_${name} STATIC ${sources})
   if(room_COLD)
     target_compile_options(shardloop_${name} PRIVATE ${SHARDLOOP_COLD})
+  elseif(SHARDLOOP_SANITIZE AND name MATCHES "^(core|ir|graph|compiler|cpu)$")
+    # Unoptimised, these would cost the tests more time than they saved the build.
+    target_compile_options(shardloop_${name} PRIVATE -O1)
   endif()
   target_include_directories(shardloop_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                        ${PROJECT_SOURCE_DIR}/src)
@@ -54,5 +57,9 @@ function(shardloop_simd)
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -mssse3)
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_DEFINITIONS
                  "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_AVX3_DL|HWY_SCALAR|HWY_EMU128)")
+  endif()
+  if(SHARDLOOP_SANITIZE STREQUAL thread)
+    # Threads meet in the same way on each, so one will do.
+    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
   endif()
 endfunction()
