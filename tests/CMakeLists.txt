@@ -32,7 +32,7 @@ shardloop_test(backend USES hwy::hwy)
 shardloop_test(runtime LABELS threads)
 shardloop_test(data LABELS threads)
 shardloop_test(nn)
-shardloop_test(train)
+shardloop_test(train LABELS threads)
 shardloop_test(exchange)
 
 if(SHARDLOOP_FUZZ)
