@@ -4,6 +4,7 @@
 #include "ops/lookup_ops.h"
 #include "shardloop/parsing.h"
 #include "shardloop/sparse.h"
+#include "sparse_parts.h"
 
 namespace shardloop::python {
 namespace {
@@ -27,11 +28,6 @@ FeatureSpecs feature_specs(nb::handle rows) {
   }
   return specs;
 }
-
-// Sparse tensors cross as their three parts.
-using SparseParts = std::vector<Value>;
-SparseParts parts_of(const SparseValue& x) { return {x.indices, x.values, x.dense_shape}; }
-SparseValue sparse_of(const SparseParts& parts) { return {parts.at(0), parts.at(1), parts.at(2)}; }
 
 nb::dict parsed_dict(const ParsedFeatures& parsed) {
   nb::dict found;

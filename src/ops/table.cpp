@@ -34,6 +34,7 @@ const OpTable& op_table() {
     define_lookup_ops(defs);
     define_sparse_ops(defs);
     define_sparse_math_ops(defs);
+    define_column_ops(defs);
     define_nn_ops(defs);
     define_spatial_ops(defs);
     define_recurrent_ops(defs);

@@ -83,7 +83,7 @@ TEST(OpTable, EveryOpHasACase) {
   ops::OpTable by_example;
   for (const auto define : {ops::define_example_ops, ops::define_decoding_ops, ops::define_text_ops,
                             ops::define_format_ops, ops::define_lookup_ops, ops::define_sparse_ops,
-                            ops::define_sparse_math_ops}) {
+                            ops::define_sparse_math_ops, ops::define_column_ops}) {
     define(by_example);
   }
   for (const graph::OpDef& def : by_example) covered.insert(def.name);

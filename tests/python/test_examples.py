@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import tensorflow as tf
 from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parents[2]
+REVIEWS = ROOT.parent / "shared/data/movie_reviews.tar.gz"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -77,6 +79,13 @@ def test_mnist_refuses_bad_arguments(mnist, arguments, cause):
     assert cause in done.stderr
 
 
+def write_reviews(parent):
+    for folder, verdict in (("neg", "dull"), ("pos", "fine")):
+        (parent / folder).mkdir()
+        for number in range(80):
+            (parent / folder / f"{number}.txt").write_text(f"Film {number} is {verdict}!")
+
+
 def test_sentiment_tells_praise_from_blame(tmp_path):
     program = ROOT / "build/dev/examples/sentiment"
     if not program.exists():
@@ -84,11 +93,28 @@ def test_sentiment_tells_praise_from_blame(tmp_path):
     done = run(program, "--data", tmp_path)
     assert done.returncode == 1
     assert "no file matches" in done.stderr
-    for folder, verdict in (("neg", "dull"), ("pos", "fine")):
-        (tmp_path / folder).mkdir()
-        for number in range(80):
-            (tmp_path / folder / f"{number}.txt").write_text(f"Film {number} is {verdict}!")
+    write_reviews(tmp_path)
     assert accuracy(run(program, "--data", tmp_path, "--epochs=5").stdout) > 0.9
+
+
+@pytest.mark.parametrize("device", ["--use_tpu", "--nouse_tpu"])
+def test_the_bag_of_words_tells_praise_from_blame(tmp_path, device):
+    write_reviews(tmp_path)
+    folders = f"--data={tmp_path}", f"--model_dir={tmp_path}/model"
+    assert accuracy(output_of("bag_of_words.py", *folders, "--steps=50", device)) == 1
+
+
+@pytest.mark.skipif(not REVIEWS.exists(), reason="the reviews are not in the repository")
+def test_the_bag_of_words_learns_the_film_reviews(tmp_path):
+    with tarfile.open(REVIEWS) as archive:
+        for member in archive:
+            if member.name.endswith(".txt"):
+                path = tmp_path.joinpath(*Path(member.name).parts[-2:])
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(archive.extractfile(member).read())
+    output = output_of("bag_of_words.py", f"--data={tmp_path}", f"--model_dir={tmp_path}/model")
+    assert "1600 reviews to train on, 400 to validate" in output
+    assert accuracy(output) >= 0.8
 
 
 def test_tpu_estimator_learns_the_spirals(tmp_path):

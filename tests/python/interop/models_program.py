@@ -72,6 +72,19 @@ def parsing(examples, folder):
     return parsed["x"] + tf.cast(tf.reduce_sum(tf.sparse.to_dense(parsed["ids"]), 1), tf.float32)
 
 
+def columns(examples, folder):
+    path, fc = folder.with_suffix(".txt"), tf.feature_column
+    path.write_text("4\n1\n")
+    ids = fc.categorical_column_with_vocabulary_file("ids", str(path), 2, 3, dtype=tf.int64)
+    buckets = fc.bucketized_column(fc.numeric_column("x", default_value=7), [0, 9])
+    crossed = fc.crossed_column([ids, buckets], 5)
+    dense = [buckets, fc.embedding_column(ids, 2), fc.indicator_column(crossed)]
+    parsed = tf.io.parse_example(examples, fc.make_parse_example_spec(dense))
+    joined = tf.sparse.cross([parsed["ids"], parsed["x"]])
+    lengths = tf.reduce_sum(tf.strings.length(tf.sparse.to_dense(joined)), 1, keepdims=True)
+    return fc.input_layer(parsed, dense) + tf.cast(lengths, tf.float32)
+
+
 def example(*ids):
     made = tf.train.Example()
     made.features.feature["ids"].int64_list.value.extend(ids)
@@ -114,6 +127,7 @@ BOTH_WAYS = {
     control_flow: ROWS,
     vocabulary: np.array([b"Two", b"three"], object),
     parsing: np.array([example(1, 2), example(4)], object),
+    columns: np.array([example(1, 2), example(), example(4)], object),
 }
 # TensorFlow's own exports of these need its tensor lists or a TPU, or cannot be built.
 ONE_WAY = {mapped: ROWS, recurrent: ROWS, beyond_its_kernels: IMAGES, batched: ROWS}

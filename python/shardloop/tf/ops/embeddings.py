@@ -1,5 +1,6 @@
 """Looks up rows of a table, which may be split into shards."""
 
+from collections.abc import Callable
 from typing import Any
 
 from shardloop import _core
@@ -24,6 +25,14 @@ from shardloop.tf.ops.indexing import gather
 from shardloop.tf.ops.layout import concat
 
 _COMBINERS = ("sum", "mean", "sqrtn")  # In the order of the C++ enum.
+# Passes on the ids that are about to be looked up, or fails the run.
+_Check = Callable[[Tensor], Tensor] | None
+
+
+def _combiner_number(combiner: str | None) -> int:
+    if combiner is not None and combiner not in _COMBINERS:
+        raise ValueError(f"'combiner' must be one of {_COMBINERS}, not {combiner!r}")
+    return _COMBINERS.index(combiner or "mean")
 
 
 def _rows(table: Any, ids: Tensor, max_norm: Any, name: str | None = None) -> Tensor:
@@ -91,16 +100,24 @@ def _combined(
     combiner: str | None,
     strategy: str,
     max_norm: Any,
+    check: _Check,
 ) -> Tensor:
-    combiner = "mean" if combiner is None else combiner
-    if combiner not in _COMBINERS:
-        raise ValueError(f"'combiner' must be one of {_COMBINERS}, not {combiner!r}")
+    form = _combiner_number(combiner)
     # Each row is read once, so that the gradient names it once.
     distinct, places = add_op("Unique", ids.values).outputs
+    distinct = distinct if check is None else check(distinct)
     rows = gather(embedding_lookup(params, distinct, strategy, max_norm=max_norm), places)
     scales = None if weights is None else weights.values
-    form = _COMBINERS.index(combiner)
     return _core.combine_embeddings(rows.graph, rows, ids.indices[:, 0], count, form, scales)
+
+
+def padded_lookup(params: Any, ids: Tensor, weights: Tensor, combiner: str | None) -> Tensor:
+    """The same for a matrix of ids, whose padding has weights of zero. No shape is dynamic."""
+    count, width = (shapes.shape(ids)[axis] for axis in (0, 1))
+    bags = op("Range", 0, count * width, 1) // width
+    rows = embedding_lookup(params, shapes.reshape(ids, [-1]), "div")
+    form, scales = _combiner_number(combiner), shapes.reshape(weights, [-1])
+    return _core.combine_embeddings(rows.graph, rows, bags, count, form, scales)
 
 
 def _sparse_pair(ids: Any, weights: Any) -> tuple[SparseTensor, SparseTensor | None]:
@@ -121,12 +138,14 @@ def embedding_lookup_sparse(
     combiner: str | None = None,
     max_norm: Any = None,
     allow_fast_lookup: bool = False,
+    *,
+    check: _Check = None,
 ) -> Tensor:
     """Combines the rows that each row of ids names, up to the last row that names any."""
     ids, weights = _sparse_pair(sp_ids, sp_weights)
     with name_scope(name, "embedding_lookup_sparse", [ids.values]) as scope:
         count = op("Maximum", op("Max", ids.indices[:, 0], 0), -1) + 1
-        rows = _combined(params, ids, weights, count, combiner, partition_strategy, max_norm)
+        rows = _combined(params, ids, weights, count, combiner, partition_strategy, max_norm, check)
         return op("Identity", rows, name=scope)
 
 
@@ -154,6 +173,8 @@ def safe_embedding_lookup_sparse(
     partition_strategy: str = "div",
     max_norm: Any = None,
     allow_fast_lookup: bool = False,
+    *,
+    check: _Check = None,
 ) -> Tensor:
     """Combines along the ids' last axis. Negative ids are left out, as are weights up to zero
     unless it sums. A row that is left with no ids gives zeros, or the row of `default_id`."""
@@ -172,7 +193,7 @@ def safe_embedding_lookup_sparse(
 
         ids, weights = cleaned(ids.values, default_id), weights and cleaned(weights.values, 1)
         rows = _combined(
-            embedding_weights, ids, weights, count, combiner, partition_strategy, max_norm
+            embedding_weights, ids, weights, count, combiner, partition_strategy, max_norm, check
         )
         sizes = concat([outer, shapes.shape(rows, dtypes.int64)[1:]], 0)
         result = shapes.reshape(rows, sizes, scope)

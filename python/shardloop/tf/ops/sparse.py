@@ -296,3 +296,28 @@ def sparse_dense_matmul(
     )
     product.set_shape(TensorShape([a.shape[int(adjoint_a)], None]))
     return product
+
+
+def _cross_inputs(inputs: Any) -> list[list[Tensor]]:
+    if not isinstance(inputs, (list, tuple)) or not all(
+        isinstance(x, (SparseTensor, Tensor)) for x in inputs
+    ):
+        raise TypeError(f"a cross takes a list of tensors and sparse tensors, not {inputs!r}")
+    if not inputs:
+        raise ValueError("a cross needs at least one feature")
+    return [_parts(x) if isinstance(x, SparseTensor) else [x] for x in inputs]
+
+
+@export("sparse.cross")
+def cross(inputs: Any, name: str | None = None, separator: str | None = None) -> SparseTensor:
+    """For each row, every way to take one value from each input, as joined strings."""
+    parts, between = _cross_inputs(inputs), "_X_" if separator is None else separator
+    return SparseTensor(*_core.cross(inputs[0].graph, parts, between, name))
+
+
+@export("sparse.cross_hashed")
+def cross_hashed(
+    inputs: Any, num_buckets: int = 0, hash_key: int | None = None, name: str | None = None
+) -> SparseTensor:
+    parts, key = _cross_inputs(inputs), hash_key or None
+    return SparseTensor(*_core.cross_hashed(inputs[0].graph, parts, num_buckets, key, name))

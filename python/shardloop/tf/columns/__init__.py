@@ -1,0 +1,1 @@
+"""Feature columns: descriptions of how raw features become a model's inputs."""
