@@ -12,7 +12,7 @@
   test_packages+=(libcpp-httplib-dev nlohmann-json3-dev pkg-config)
   # Nor, without these, parameter servers or synchronous hosts. Their tests make network namespaces
   # and certificates.
-  test_packages+=(libgrpc++-dev protobuf-compiler-grpc libopenmpi-dev openmpi-bin iproute2 openssl)
+  test_packages+=(libgrpc-dev libopenmpi-dev openmpi-bin iproute2 openssl)
 }
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }

@@ -34,6 +34,7 @@ shardloop_test(data LABELS threads)
 shardloop_test(nn)
 shardloop_test(train LABELS threads)
 shardloop_test(exchange)
+shardloop_test(dist LABELS threads)
 
 if(SHARDLOOP_FUZZ)
   add_subdirectory(fuzz)

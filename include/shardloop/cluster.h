@@ -13,7 +13,8 @@
 //     }});
 //
 // A run on such a session throws AbortedError if a task has restarted since the session first
-// reached it, and DeadlineExceededError if a task is silent. Its updates apply at most once.
+// reached it, and DeadlineExceededError if a task is silent. Its updates apply at most once. A
+// worker looks for the chief at least ten times a second, whatever its `WaitOptions::interval`.
 
 #include <chrono>
 #include <map>
@@ -34,7 +35,8 @@ struct ServerOptions {
   /// How long a task may be unreachable or silent. A second is added for every 10 MB that moves.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
   /// PEM files, all three or none. With them, tasks speak TLS, and only to those whose certificates
-  /// the authority signed. Without them, whoever can reach a task can read and change its variables.
+  /// the authority signed. Without them, whoever can reach a task can read and change its
+  /// variables.
   std::string tls_authority;
   std::string tls_certificate;
   std::string tls_key;

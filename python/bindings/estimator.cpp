@@ -94,6 +94,11 @@ class PythonStage final : public train::Stage {
     return nb::cast<bool>(stage_.attr("needs_cross_replica_sum"));
   }
 
+  bool is_chief() const override {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<bool>(stage_.attr("is_chief"));
+  }
+
   void warm_start() override { stage_.attr("warm_start")(); }
 
   train::SavingHooks saving_hooks(Scaffold& /*scaffold*/) override {

@@ -72,7 +72,7 @@ namespace {
 void bind_session(nb::module_& module) {
   const nb::call_guard<WithoutGil> without_gil;
   nb::class_<OwnedSession>(module, "Session")
-      .def(nb::init<const Graph&, int, int>())
+      .def(nb::init<const Graph&, int, int, const std::string&>())
       .def("compilations", [](OwnedSession& owner) { return owner.session->compilations(); })
       .def(
           "reset_queues", [](OwnedSession& owner) { owner.session->reset_queues(); }, without_gil)

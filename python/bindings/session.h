@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "bindings.h"
@@ -13,8 +14,9 @@ namespace shardloop::python {
 
 /// Ending a session may wait for threads, and those for the GIL.
 struct OwnedSession {
-  OwnedSession(const Graph& graph, int cores, int threads)
-      : session(std::in_place, graph, SessionOptions{.cores = cores, .threads = threads}) {}
+  OwnedSession(const Graph& graph, int cores, int threads, const std::string& target)
+      : session(std::in_place, graph,
+                SessionOptions{.cores = cores, .threads = threads, .target = target}) {}
   OwnedSession(const OwnedSession&) = delete;
   OwnedSession& operator=(const OwnedSession&) = delete;
   ~OwnedSession() {

@@ -42,6 +42,19 @@ double bytes_handled(const graph::Node& node) {
                                   : std::numeric_limits<double>::infinity();
 }
 
+// No request may end the task.
+std::string reply_of(FunctionRef<std::string()> work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    return encode(error);
+  } catch (const std::bad_alloc&) {
+    return encode(ResourceExhaustedError("it is out of memory"));
+  } catch (const std::exception& error) {
+    return encode(InternalError(error.what()));
+  }
+}
+
 }  // namespace
 
 std::uint64_t random_identity() {
@@ -105,7 +118,7 @@ struct Keeper::Prepared {
   }
 
   Graph graph;
-  mutable Session session{graph};
+  mutable Session session{graph, {.backend = "cpu"}};
   std::vector<Value> placeholders;
   Fetches fetches = std::vector<Fetch>();
   std::size_t result_count = 0;
@@ -123,13 +136,7 @@ Keeper::Keeper(std::string task, std::int64_t max_bytes)
     : task_(std::move(task)), max_bytes_(max_bytes) {}
 
 std::string Keeper::answer(std::string_view bytes) {
-  try {
-    return answer(decode_request(bytes));
-  } catch (const Error& error) {
-    return encode(error);
-  } catch (const std::bad_alloc&) {
-    return encode(ResourceExhaustedError("it is out of memory"));
-  }
+  return reply_of([&] { return answer(decode_request(bytes)); });
 }
 
 std::string Keeper::answer(const Request& request) {
@@ -148,7 +155,7 @@ std::string Keeper::answer(const Request& request) {
   }
   if (request.sequence > from->sequence) {
     from->sequence = request.sequence;
-    from->reply = run(*program, request);
+    from->reply = reply_of([&] { return run(*program, request); });
   }
   return from->reply;
 }
@@ -175,21 +182,15 @@ std::shared_ptr<const Keeper::Sender> Keeper::sender(std::uint64_t identity) {
 
 // The run claims all of its variables at once, which makes it atomic.
 std::string Keeper::run(const Prepared& program, const Request& request) const {
-  try {
-    Feeds feeds(request.arguments.size());
-    for (std::size_t i = 0; i < feeds.size(); ++i) {
-      feeds[i] = {program.placeholders[i], request.arguments[i]};
-    }
-    Reply reply{life_, program.session.run(program.fetches, feeds)};
-    reply.results.resize(program.result_count);
-    std::string bytes = encode(reply);
-    if (std::ssize(bytes) > max_bytes_) Prepared::refuse_reply(max_bytes_);
-    return bytes;
-  } catch (const Error& error) {
-    return encode(error);
-  } catch (const std::bad_alloc&) {
-    return encode(ResourceExhaustedError("it is out of memory"));
+  Feeds feeds(request.arguments.size());
+  for (std::size_t i = 0; i < feeds.size(); ++i) {
+    feeds[i] = {program.placeholders[i], request.arguments[i]};
   }
+  Reply reply{life_, program.session.run(program.fetches, feeds)};
+  reply.results.resize(program.result_count);
+  std::string bytes = encode(reply);
+  if (std::ssize(bytes) > max_bytes_) Prepared::refuse_reply(max_bytes_);
+  return bytes;
 }
 
 }  // namespace shardloop::dist

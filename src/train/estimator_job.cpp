@@ -178,7 +178,7 @@ EstimatorJob::EstimatorJob(const Graph& graph, Stage& stage, EstimatorOptions op
                  ? make_replica_stepper(graph, stage, plan, options_.replicas->host_call_every)
                  : make_plain_stepper(graph, stage, plan);
   if (checkpoint_.empty()) checkpoint_ = latest_checkpoint(options_.model_dir).value_or("");
-  if (checkpoint_.empty()) stage.warm_start();
+  if (checkpoint_.empty() && stage.is_chief()) stage.warm_start();
 }
 
 EstimatorJob::~EstimatorJob() = default;
@@ -192,7 +192,9 @@ std::shared_ptr<Session> EstimatorJob::open_session() {
   }
   std::shared_ptr<Session> session = stage_.open_session(stepper_->model().scaffold, source);
   graph::Access::data(graph_).finalized = true;
-  if (!checkpoint_.empty()) {
+  if (!stage_.is_chief()) {
+    stage_.tell("Variables: made ready by the chief");
+  } else if (!checkpoint_.empty()) {
     stage_.tell("Variables: all restored from " + checkpoint_);
   } else {
     const bool goes_on = static_cast<bool>(stepper_->model().scaffold.init_function);
@@ -212,19 +214,21 @@ void EstimatorJob::open(std::vector<Hook*> hooks, const std::stop_token& stop, H
   all.push_back(own_hooks_.emplace_back(std::make_shared<Stepping>(*this)).get());
   round_.options.stop = stop;
   monitored_.emplace(graph_, [this] { return open_session(); }, all, true);
-  step_ = index_values(session_->eval(global_step_))[0];
+  monitored_->with_recovery([&](Session& session) {
+    step_ = index_values(session.eval(global_step_, {}, {.stop = stop}))[0];
+  });
 }
 
 std::optional<NamedTensors> EstimatorJob::run(const std::function<Round()>& plan_round) {
   std::vector<Tensor> results;
   try {
     monitored_->with_recovery([&](Session& session) {
-      step_ = index_values(session.eval(global_step_))[0];
+      step_ = index_values(session.eval(global_step_, {}, {.stop = round_.options.stop}))[0];
       round_ = plan_round();
       stepper_failed_ = false;
       stage_.begin_run();
       results = monitored_->attempt(stepper_->fetches(), {}, {.stop = round_.options.stop});
-      step_ = index_values(session.eval(global_step_))[0];
+      step_ = index_values(session.eval(global_step_, {}, {.stop = round_.options.stop}))[0];
     });
   } catch (const InputHasEnded&) {
     return std::nullopt;
@@ -238,7 +242,8 @@ std::optional<NamedTensors> EstimatorJob::run(const std::function<Round()>& plan
 
 TrainResult EstimatorJob::train(const TrainOptions& options) {
   files().make_folders(options_.model_dir);
-  const SavingHooks saving = stage_.saving_hooks(stepper_->model().scaffold);
+  const SavingHooks saving =
+      stage_.is_chief() ? stage_.saving_hooks(stepper_->model().scaffold) : SavingHooks();
   // The check comes first, so that no checkpoint follows a NaN.
   own_hooks_ = {std::make_shared<NanTensorHook>(stepper_->model().loss), saving.checkpoints,
                 saving.summaries};

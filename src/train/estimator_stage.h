@@ -46,6 +46,8 @@ class Stage {
   virtual ModelSpec model(const std::vector<Value>& batch, const ModelContext& context) = 0;
   /// Whether training on several replicas must sum across them.
   virtual bool needs_cross_replica_sum() const { return true; }
+  /// In a cluster, only the chief initialises, restores and saves.
+  virtual bool is_chief() const { return true; }
   /// Called if there is no checkpoint to restore.
   virtual void warm_start() = 0;
   /// For training only.

@@ -5,6 +5,8 @@
 
 #include "core/pause.h"
 #include "graph/scopes.h"
+#include "runtime/session_access.h"
+#include "runtime/workspace.h"
 #include "shardloop/lookup.h"
 #include "shardloop/monitored_session.h"
 #include "shardloop/ops.h"
@@ -111,14 +113,18 @@ void prepare_as_worker(Session& session, const Scaffold& scaffold, const WaitOpt
   if (options.interval <= milliseconds(0) || options.interval > std::chrono::years(1)) {
     invalid("a worker cannot look for the chief every {} ms", options.interval.count());
   }
+  // A look at a cluster costs one small message, so its workers need not stay idle for long.
+  const bool in_cluster = runtime::SessionAccess::workspace(session)->cluster() != nullptr;
+  const milliseconds interval =
+      in_cluster ? std::min(options.interval, milliseconds(100)) : options.interval;
   const steady_clock::time_point start = steady_clock::now();
   while (const auto reason = train::prepare_locally(session, scaffold, {.stop = options.stop})) {
     const auto waited = std::chrono::duration_cast<milliseconds>(steady_clock::now() - start);
-    if (waited + options.interval > options.limit) {
+    if (waited + interval > options.limit) {
       fail(ErrorCode::kDeadlineExceeded, "within {} ms the chief did not make the model {}",
            options.limit.count(), *reason);
     }
-    pause_for(options.interval, options.stop, "the wait for the chief");
+    pause_for(interval, options.stop, "the wait for the chief");
   }
 }
 

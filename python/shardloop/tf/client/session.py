@@ -46,9 +46,10 @@ class BaseSession(SessionInterface):
         # More threads than CPUs would only take turns, so that is left to the shared pool.
         threads = int(self._config.intra_op_parallelism_threads)
         threads = threads if 0 < threads < len(os.sched_getaffinity(0)) else 0
+        self._graph._placement.settle(self._graph)
         shared = system.servers.get(target, {})
         self._engine = shared.get(self._graph) or _core.Session(
-            self._graph, settings.cores, threads
+            self._graph, settings.cores, threads, target if target in system.clusters else ""
         )
         shared[self._graph] = self._engine
         self._calls: dict[tuple[Any, ...], _core.Call] = {}
@@ -75,7 +76,7 @@ class BaseSession(SessionInterface):
     def close(self) -> None:
         """Ends the runs in progress with CancelledError, and frees the variables.
 
-        On a server's target it does neither, since other sessions may be sharing them.
+        On a local server's target it does neither, since other sessions may be sharing them.
         """
         if not self._closed:
             self._closed = True
@@ -117,6 +118,7 @@ class BaseSession(SessionInterface):
             raise RuntimeError(
                 "The Session graph is empty. Add operations to the graph before calling run()."
             )
+        self._graph._placement.settle(self._graph)
         call = _core.Call(
             [fetch_element(self._graph, fetch) for fetch in fetches],
             [feed_element(self._graph, key) for key in keys],

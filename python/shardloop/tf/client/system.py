@@ -12,6 +12,8 @@ from shardloop.tf.train.cluster_spec import ClusterSpec
 _TPU_PORT = ":8470"
 # By the target of each of this process's servers, the engine that it keeps for each graph.
 servers: dict[str, MutableMapping[Any, Any]] = {}
+# By target, the cluster of each of this process's servers that is in one.
+clusters: dict[str, ClusterSpec] = {}
 
 
 def is_tpu_target(target: str) -> bool:
@@ -23,12 +25,13 @@ def is_tpu_target(target: str) -> bool:
 
 
 def expect_local(target: str) -> None:
-    if target not in ("", "local", *servers) and not is_tpu_target(target):
+    if target not in ("", "local", *servers, *clusters) and not is_tpu_target(target):
         raise UnimplementedError(
             None,
             None,
-            f"the target '{target}' is neither this process nor a TPU's address, such as "
-            f"grpc://{TPU_ADDRESS}; Shardloop does not connect to other machines",
+            f"the target '{target}' is neither a tf.train.Server of this process nor a TPU's "
+            f"address, such as grpc://{TPU_ADDRESS}; a session reaches other machines only through "
+            "its own task's server",
         )
 
 
@@ -46,9 +49,15 @@ class DeviceAttributes(NamedTuple):
 
 
 def list_devices(target: str = "") -> list[DeviceAttributes]:
-    """The host and its virtual cores, which all share the machine's memory."""
+    """The host and its virtual cores, which share the machine's memory; or a cluster's tasks."""
     job = "tpu_worker" if is_tpu_target(target) else "localhost"
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if cluster := clusters.get(target):
+        return [
+            DeviceAttributes(f"/job:{name}/replica:0/task:{task}/device:CPU:0", "CPU", memory)
+            for name in cluster.jobs
+            for task in cluster.task_indices(name)
+        ]
     devices = [("CPU", 0), *(("TPU", core) for core in range(settings.cores)), ("TPU_SYSTEM", 0)]
     return [
         DeviceAttributes(f"/job:{job}/replica:0/task:0/device:{kind}:{index}", kind, memory)

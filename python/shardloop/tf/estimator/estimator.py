@@ -13,6 +13,7 @@ from shardloop import _core
 from shardloop.exports import export
 from shardloop.settings import settings
 from shardloop.tf.client.config import ConfigProto
+from shardloop.tf.estimator.cluster import start_server
 from shardloop.tf.estimator.exporting import EXPORT_TAG_MAP, ExportedGraph, export_graphs
 from shardloop.tf.estimator.functions import call_by_name, check_model_fn, fn_args, with_items
 from shardloop.tf.estimator.paths import ROOT
@@ -174,6 +175,7 @@ class Estimator:
         options, plan = self._plan(ModeKeys.TRAIN)
         steps, max_steps = self._count(plan, steps), self._count(plan, max_steps)
         if not _core.training_already_done(options, plan, steps, max_steps):
+            start_server(self._config)
             stage = Stage(self, ModeKeys.TRAIN, plan, input_fn, hooks, listeners)
             with stage.entered(), closing(_core.EstimatorJob(stage, options, plan, "")) as job:
                 job.train(steps, max_steps)
@@ -282,7 +284,7 @@ class Estimator:
         return _core.EstimatorOptions(
             self._model_dir,
             settings.cores,
-            math.ceil(self._config.save_summary_steps or 0),
+            math.ceil(self._config.save_summary_steps or 0) if self._config.is_chief else 0,
             math.ceil(self._config.log_step_count_steps or 0),
             *(batch_sizes_and_replicas or [None] * 4),
         )
@@ -295,8 +297,8 @@ class Estimator:
         if mode == ModeKeys.TRAIN:
             if config.task_type in (TaskType.EVALUATOR, TaskType.PS):
                 raise ValueError(f"a task of type {config.task_type} does not train")
-            if config.num_worker_replicas + config.num_ps_replicas > 1:
-                raise NotImplementedError("TF_CONFIG has several tasks; clusters are not supported")
+            if config.num_worker_replicas > 1 and not (config.num_ps_replicas or config.device_fn):
+                raise ValueError('TF_CONFIG has several workers, so it needs a "ps" job too')
         options = self._options()
         return options, _core.plan_shards(options, MODES.index(mode))
 

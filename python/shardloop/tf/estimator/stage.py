@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from shardloop import _core
@@ -14,6 +14,7 @@ from shardloop.settings import settings
 from shardloop.tf.data.dataset import Dataset
 from shardloop.tf.data.iterators import make_initializable_iterator
 from shardloop.tf.estimator import specs
+from shardloop.tf.estimator.cluster import device_function
 from shardloop.tf.estimator.specs import EstimatorSpec, ModeKeys
 from shardloop.tf.framework import (
     Graph,
@@ -31,7 +32,7 @@ from shardloop.tf.platform.logging import get_logger
 from shardloop.tf.train.hooks import SessionRunArgs
 from shardloop.tf.train.monitored_session import Connection, HookAdapter
 from shardloop.tf.train.saver import Saver
-from shardloop.tf.train.scaffold import ChiefSessionCreator, Scaffold
+from shardloop.tf.train.scaffold import ChiefSessionCreator, Scaffold, WorkerSessionCreator
 from shardloop.tf.train.training_hooks import CheckpointSaverHook, SummarySaverHook
 from shardloop.tf.train.warm_start import warm_start
 
@@ -114,6 +115,9 @@ class Stage:
         self._hooks = specs.checked_hooks(hooks)
         self._listeners, self._predict_keys = listeners, predict_keys
         self._scaffold = Scaffold()
+        trains = mode == ModeKeys.TRAIN
+        self.is_chief = self._config.is_chief or not trains
+        self._device = device_function(self._config) if trains else None
         self.graph = Graph()
         self.graph.seed = self._config.tf_random_seed
         self.needs_cross_replica_sum = not settings.control_flow_v2
@@ -131,7 +135,8 @@ class Stage:
         logger, erase = get_logger(), functools.partial(_erase_bar)
         logger.addFilter(erase)
         try:
-            with self.graph.as_default():
+            placed = self.graph.device(self._device) if self._device else nullcontext()
+            with self.graph.as_default(), placed:
                 yield
         finally:
             logger.removeFilter(erase)
@@ -169,7 +174,7 @@ class Stage:
         if isinstance(spec, EstimatorSpec):
             self._scaffold, scaffold_fn, host_call = spec.scaffold, None, None
             metrics: Any = (lambda: spec.eval_metric_ops, [])
-            if self._mode == ModeKeys.TRAIN:
+            if self._mode == ModeKeys.TRAIN and self.is_chief:
                 self._hooks += spec.training_chief_hooks
                 self.hooks[:0] = self._adapted(spec.training_chief_hooks)
         else:
@@ -273,6 +278,10 @@ class Stage:
     def create_session(self) -> Any:
         config = self._config
         master = config.evaluation_master if self._mode == ModeKeys.EVAL else config.master
+        if not self.is_chief:
+            patience = config.session_creation_timeout_secs
+            worker = WorkerSessionCreator(self._scaffold, master, config.session_config, patience)
+            return worker.create_session()
         creator = ChiefSessionCreator(self._scaffold, master, config.session_config, *self._source)
         return creator.create_session()
 

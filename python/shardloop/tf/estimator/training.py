@@ -1,14 +1,19 @@
 """`train_and_evaluate`."""
 
 import os
+import time
 from collections import namedtuple
 from typing import Any, Self
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.estimator.estimator import Estimator
+from shardloop.tf.estimator.estimator import Estimator, load_global_step
+from shardloop.tf.estimator.run_config import TaskType
 from shardloop.tf.estimator.specs import ModeKeys, checked_hooks
+from shardloop.tf.train.server import Server
 from shardloop.tf.train.training_hooks import CheckpointSaverListener
+
+_LOOK_SECS = 0.25
 
 
 @export("estimator.Exporter")
@@ -103,27 +108,45 @@ class _Evaluator(CheckpointSaverListener):
         if self._schedule.at_end(int(global_step_value)):
             self._evaluate()
 
-    def _evaluate(self) -> None:
+    def follow_checkpoints(self) -> None:
+        """In a task of its own. The last checkpoint waits for no delay or throttle."""
+        estimator, evaluated = self._estimator, None
+        due = time.monotonic() + self._spec.start_delay_secs
+        while not (evaluated and self._is_final(self.results[0]["global_step"])):
+            latest = estimator.latest_checkpoint()
+            if latest not in (None, evaluated) and (
+                time.monotonic() >= due or self._is_final(load_global_step(estimator.model_dir))
+            ):
+                due = time.monotonic() + self._spec.throttle_secs
+                evaluated = self._evaluate()
+            else:
+                time.sleep(_LOOK_SECS)
+
+    def _is_final(self, step: int) -> bool:
+        return bool(self._max_steps and step >= self._max_steps)
+
+    def _evaluate(self) -> str:
         estimator, spec = self._estimator, self._spec
         checkpoint = estimator._trained()
         metrics = estimator.evaluate(spec.input_fn, spec.steps, spec.hooks, checkpoint, spec.name)
-        final = bool(self._max_steps and metrics["global_step"] >= self._max_steps)
         exports = [
             exporter.export(
                 estimator=estimator,
                 export_path=os.path.join(estimator.model_dir, "export", exporter.name),
                 checkpoint_path=checkpoint,
                 eval_result=metrics,
-                is_the_final_export=final,
+                is_the_final_export=self._is_final(metrics["global_step"]),
             )
             for exporter in spec.exporters
         ]
         self.results = metrics, exports
+        return checkpoint
 
 
 @export("estimator.train_and_evaluate")
-def train_and_evaluate(estimator: Any, train_spec: Any, eval_spec: Any) -> tuple[Any, Any]:
-    """Gives the last evaluation's results, and those of its exporters."""
+def train_and_evaluate(estimator: Any, train_spec: Any, eval_spec: Any) -> Any:
+    """Gives the last evaluation's results, and those of its exporters. In a cluster it plays the
+    part that TF_CONFIG names, and gives None."""
     for name, value, kind in [
         ("estimator", estimator, Estimator),
         ("train_spec", train_spec, TrainSpec),
@@ -135,10 +158,22 @@ def train_and_evaluate(estimator: Any, train_spec: Any, eval_spec: Any) -> tuple
     _, plan = estimator._plan(ModeKeys.EVAL)
     _core.check_steps(plan, estimator._count(plan, eval_spec.steps), None)
     evaluator = _Evaluator(estimator, eval_spec, train_spec.max_steps)
+    config = estimator._config
+    if config.task_type == TaskType.EVALUATOR:
+        if config.task_id > 0:
+            raise ValueError(f"there can only be one `evaluator` task, not also {config.task_id}")
+        evaluator.follow_checkpoints()
+        return None
+    if config.task_type == TaskType.PS:
+        Server(config.cluster_spec, TaskType.PS, config.task_id, config.protocol).join()
+        return None
+    if config.task_type not in (TaskType.CHIEF, TaskType.MASTER, TaskType.WORKER):
+        raise ValueError(f"Task type {config.task_type} is not supported by train_and_evaluate")
+    evaluates = not config.cluster_spec or config.task_type == TaskType.MASTER
     estimator.train(
         train_spec.input_fn,
         train_spec.hooks,
         max_steps=train_spec.max_steps,
-        saving_listeners=[*train_spec.saving_listeners, evaluator],
+        saving_listeners=[*train_spec.saving_listeners, *[evaluator] * evaluates],
     )
-    return evaluator.results
+    return None if config.cluster_spec else evaluator.results

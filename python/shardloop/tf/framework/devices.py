@@ -1,4 +1,4 @@
-"""Device names. Ops remember theirs, for programs that look; all run on the local system."""
+"""Device names. In a cluster, a variable's says which task keeps it. Other ops just note theirs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from shardloop.exports import export
 if TYPE_CHECKING:
     from shardloop.tf.framework.graph import Graph
     from shardloop.tf.framework.tensor import Operation
+
+VARIABLE_OPS = frozenset({"VariableV2", "VarHandleOp"})
 
 
 @export("DeviceSpec")
@@ -90,7 +92,13 @@ class Placement:
         first, self._settled = self._settled, _core.operation_count(graph)
         if self._scopes and first < self._settled:
             for op in _core.operations_from(graph, first):
-                self._place(op)
+                if op.type not in VARIABLE_OPS:
+                    self._place(op)
+                elif (owner := _core.kept_beside(op)) is not None:
+                    op._device = owner._device
+                else:
+                    self._place(op)
+                    _core.place_handle(op, DeviceSpec.from_string(op._device).to_string())
 
     def _place(self, op: Operation) -> None:
         for scope in reversed(self._scopes):

@@ -26,7 +26,7 @@ protos.export_messages("core.protobuf.trackable_object_graph_pb2", "TrackableObj
 @functools.cache
 def eager_engine() -> _core.Session:
     """Eager variables can be reached from any session."""
-    return _core.Session(Graph(), 1, 0)
+    return _core.Session(Graph(), 1, 0, "")
 
 
 def plain_saver(parts: list[tuple[Any, ...]]) -> _core.Saver:

@@ -1,4 +1,4 @@
-"""The description of a cluster. Nothing connects to its addresses."""
+"""The description of a cluster."""
 
 from typing import Any
 
