@@ -359,3 +359,10 @@ _SIZES = ("--workers", "--ps", "--hosts")
 def need_mpirun():
     if not shutil.which("mpirun"):
         pytest.skip("Open MPI is not installed")
+
+
+def need_plugin(name):
+    from shardloop import _core
+
+    if not Path(_core.__file__).resolve().with_name(f"libshardloop_{name}.so").exists():
+        pytest.skip(f"Shardloop was built without {name}")
