@@ -28,7 +28,8 @@ target_compile_features(shardloop INTERFACE cxx_std_20)
 
 add_subdirectory(proto)
 # From the bottom up: a room uses only those listed before it.
-foreach(room core io ir graph ops compiler backend/cpu backend/hlo runtime data nn train exchange dist)
+foreach(room core io ir graph ops compiler backend/cpu backend/hlo backend/pjrt
+             runtime data nn train exchange dist)
   add_subdirectory(src/${room})
 endforeach()
 add_subdirectory(src/dist/grpc)

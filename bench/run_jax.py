@@ -4,11 +4,15 @@ import functools
 
 import jax
 import numpy as np
-import optax
 import timing
 import workloads as w
 from jax import lax
 from jax import numpy as jnp
+
+try:
+    import optax
+except ImportError:
+    import jax_updates as optax
 
 RNG = np.random.default_rng(1)
 

@@ -12,6 +12,7 @@ XLA = os.environ.get("XLA") == "1"
 
 def session_step(model, optimizer, inputs, labels):
     with tf.Graph().as_default():
+        v1.set_random_seed(1)
         x = v1.placeholder(inputs.dtype, inputs.shape)
         y = v1.placeholder(labels.dtype, labels.shape)
 
@@ -84,6 +85,7 @@ def bert(tokens):
 
 
 def bigru():
+    tf.keras.utils.set_random_seed(1)
     layers = tf.keras.layers
     model = tf.keras.models.Sequential(
         [

@@ -7,6 +7,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 SHARDLOOP = shutil.which("shardloop") or str(HERE.parent / ".venv/bin/shardloop")
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/shardloop-peers"))
+WORKLOADS = ["softmax", "mlp_small", "mlp", "conv", "bigru", "bert"]
 QUIET = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": "1"}
 
 

@@ -1,5 +1,12 @@
 find_package(GTest REQUIRED)
 
+# The PJRT plugin is a Python package. It was built without sanitizers, so those builds skip it.
+if(SHARDLOOP_SANITIZE)
+  set(plugin_environment "VIRTUAL_ENV=;CONDA_PREFIX=;PYTHONPATH=;SHARDLOOP_PLUGIN_PATH=")
+else()
+  set(plugin_environment "VIRTUAL_ENV=${PROJECT_SOURCE_DIR}/.venv")
+endif()
+
 # shardloop_test(FOLDER [LABELS ...] [USES ...]) makes one program of a folder's tests. CTest runs
 # it in a few shards, since a process for each test would cost more than the tests.
 function(shardloop_test folder)
@@ -19,7 +26,7 @@ function(shardloop_test folder)
     set_tests_properties(${folder}_${shard} PROPERTIES
       LABELS "${test_LABELS}"
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-      ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard};${plugin_environment}")
   endforeach()
 endfunction()
 
@@ -35,6 +42,11 @@ shardloop_test(nn)
 shardloop_test(train LABELS threads)
 shardloop_test(exchange)
 shardloop_test(dist LABELS threads)
+
+add_library(mock_plugin MODULE runtime/mock_plugin/plugin.cpp)
+target_include_directories(mock_plugin PRIVATE ${PROJECT_SOURCE_DIR}/src)
+set_target_properties(mock_plugin PROPERTIES UNITY_BUILD OFF)
+add_dependencies(runtime_test mock_plugin)
 
 if(SHARDLOOP_FUZZ)
   add_subdirectory(fuzz)

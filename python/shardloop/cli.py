@@ -34,6 +34,10 @@ def _add_mounts(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_backend(command: argparse.ArgumentParser, purpose: str) -> None:
+    command.add_argument("--backend", metavar="cpu|cuda|tpu|PLUGIN.so", help=purpose)
+
+
 def _add_run_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--cores",
@@ -47,6 +51,10 @@ def _add_run_options(command: argparse.ArgumentParser) -> None:
         type=int,
         choices=(1, 2),
         help="TensorFlow's dialect (default: 1 if the program uses a name that 2 lacks)",
+    )
+    _add_backend(command, "where numeric work runs (default: $SHARDLOOP_BACKEND, or cpu)")
+    command.add_argument(
+        "--dump-stablehlo", metavar="DIR", help="write what a plugin is given to compile in DIR"
     )
     _add_mounts(command)
     command.add_argument(
@@ -64,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "run",
         help="run a script or notebook that was written for TensorFlow",
-        usage="shardloop run [--cores N] [--tf 1|2] [--mount URL=DIR]... SCRIPT [ARGUMENT...]",
+        usage="shardloop run [OPTION...] SCRIPT [ARGUMENT...]",
         description="Runs a script or notebook, with `import tensorflow` giving Shardloop.",
         allow_abbrev=False,
     )
@@ -92,6 +100,15 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("path", metavar="PATH")
     command.set_defaults(act=_inspect)
 
+    command = commands.add_parser(
+        "devices",
+        help="list the back ends that are installed, and their devices",
+        description="Lists the back ends that are installed, and their devices.",
+        allow_abbrev=False,
+    )
+    _add_backend(command, "list only this one, and fail if it has no device")
+    command.set_defaults(act=_devices, mount=[])
+
     # Only for the list of commands: the server reads its own options.
     commands.add_parser("serve", help="serve a SavedModel over HTTP")
     return parser
@@ -106,6 +123,10 @@ def _script_words(options: argparse.Namespace) -> list[str]:
 
 def _run(options: argparse.Namespace) -> None:
     words = _script_words(options)
+    if options.backend or options.dump_stablehlo or os.environ.get("SHARDLOOP_BACKEND"):
+        from shardloop.backends import choose
+
+        choose(options.backend, options.dump_stablehlo)
     try:
         run(words[0], words[1:], options.tf, options.cores)
     except SourceError as error:
@@ -125,6 +146,12 @@ def _launch(options: argparse.Namespace) -> None:
     except (LaunchError, SourceError) as error:
         print(f"shardloop: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _devices(options: argparse.Namespace) -> None:
+    from shardloop.backends import show_devices
+
+    show_devices(options.backend)
 
 
 def _inspect(options: argparse.Namespace) -> None:

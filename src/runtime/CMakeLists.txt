@@ -1,1 +1,1 @@
-shardloop_room(runtime USES shardloop_ops shardloop_cpu)
+shardloop_room(runtime USES shardloop_ops shardloop_cpu shardloop_pjrt)

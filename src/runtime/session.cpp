@@ -4,6 +4,7 @@
 #include <atomic>
 #include <shared_mutex>
 
+#include "backend/pjrt/executable.h"
 #include "compiler/lower.h"
 #include "compiler/pipeline.h"
 #include "core/key.h"
@@ -42,6 +43,7 @@ class Session::State {
       : graph_(graph),
         data_(Access::data(graph)),
         optimize_(options.optimize),
+        target_(pjrt::Target::of(options.backend, options.dump_stablehlo)),
         workspace_(std::make_shared<runtime::Workspace>(graph, checked(options))),
         programs_(options.cached_programs) {}
   ~State() { workspace_->close(); }
@@ -150,7 +152,8 @@ class Session::State {
     const std::lock_guard lock(compiling_);
     if (auto found = cached(key)) return found;
 
-    std::shared_ptr<const Compiled> compiled = workspace_->compile(request_for(fetches, feeds));
+    std::shared_ptr<const Compiled> compiled =
+        workspace_->compile(request_for(fetches, feeds), target_.get());
     ++compilations_;
     programs_.put(key.bytes(), compiled);
     return compiled;
@@ -179,6 +182,8 @@ class Session::State {
   Graph graph_;
   graph::GraphData& data_;
   bool optimize_;
+  /// Null on the native back end.
+  std::unique_ptr<const pjrt::Target> target_;
   std::shared_ptr<runtime::Workspace> workspace_;
   std::mutex compiling_;
   runtime::LruCache<Compiled> programs_;

@@ -7,6 +7,7 @@
 
 #include "graph/eager_link.h"
 #include "runtime/cluster_link.h"
+#include "runtime/device_run.h"
 #include "runtime/session_host.h"
 
 namespace shardloop::runtime {
@@ -46,7 +47,8 @@ compiler::Lowered Workspace::lower(compiler::Request request) {
 }
 
 std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
-                                                   const pjrt::Target* /*target*/) {
+                                                   const pjrt::Target* target) {
+  request.static_stacks = target != nullptr;
   const bool is_region = request.region != nullptr;
   compiler::Lowered lowered = lower(std::move(request));
   auto compiled = std::make_shared<Compiled>();
@@ -63,7 +65,10 @@ std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
   std::ranges::sort(compiled->uses, {}, &CellUse::cell);
   compiled->uninitialized = std::move(lowered.uninitialized);
   compiled->queue_use = lowered.queue_use;
-  compiled->executable = engine_.compile(std::move(lowered.program));
+  if (target != nullptr) compiled->on_device = compile_for_device(*this, lowered, *target);
+  if (compiled->on_device == nullptr) {
+    compiled->executable = engine_.compile(std::move(lowered.program));
+  }
   return compiled;
 }
 
@@ -75,6 +80,7 @@ bool Workspace::is_current(const Compiled& compiled) {
 
 std::vector<Tensor> Workspace::execute(const Compiled& compiled, std::vector<std::byte*> parameters,
                                        const Patience& patience, Solo* solo) {
+  if (compiled.on_device != nullptr) return run_on_device(*this, compiled, parameters, patience);
   std::vector<std::int64_t> steps(compiled.cells.size() - compiled.uses.size(),
                                   solo != nullptr ? solo->step : 0);
   std::int64_t* next_step = steps.data();

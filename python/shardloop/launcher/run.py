@@ -84,7 +84,9 @@ def run(script: str, arguments: Sequence[str], dialect: int | None, cores: int) 
     shardloop.install(tf=dialect, cores=cores)
 
     plural = "s" * (cores != 1)
-    _say(f"TensorFlow {dialect} dialect ({VERSIONS[dialect]}), CPU back end, {cores} core{plural}")
+    backend = os.environ.get("SHARDLOOP_BACKEND") or "cpu"
+    where = f"{'CPU' if backend == 'cpu' else backend} back end, {cores} core{plural}"
+    _say(f"TensorFlow {dialect} dialect ({VERSIONS[dialect]}), {where}")
     for piece in pieces:
         for notice in piece.notices:
             _say(notice.replace(path, script, 1))

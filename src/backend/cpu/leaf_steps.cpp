@@ -9,6 +9,7 @@
 #include "backend/cpu/step.h"
 #include "core/tensors.h"
 #include "ir/failures.h"
+#include "ir/queue_core.h"
 
 namespace shardloop::cpu {
 namespace {
@@ -176,11 +177,7 @@ class TensorStep final : public Step {
   }
 
   ir::Queue queue() const { return static_cast<ir::Queue>(ints_[0]); }
-  std::int64_t core(const Lane& lane) const {
-    if (ints_[1] != ir::kOwnCore) return ints_[1];
-    // The replicas' cores follow, where they were assigned.
-    return ints_.size() > 2 ? ints_[2 + lane.replica] : lane.replica;
-  }
+  std::int64_t core(const Lane& lane) const { return ir::queue_core(ints_, lane.replica); }
 
   Action action_;
   std::vector<TypedSlot> operands_;

@@ -1,0 +1,1 @@
+shardloop_room(pjrt USES shardloop_hlo)
