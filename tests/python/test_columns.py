@@ -23,10 +23,10 @@ def steps(key):
     return fc.sequence_categorical_column_with_identity(key, 4)
 
 
-def value_of(results):
+def value_of(results, feeds=None):
     with tf.Session() as session:
         session.run([tf.global_variables_initializer(), tf.tables_initializer()])
-        return session.run(results)
+        return session.run(results, feeds)
 
 
 def test_a_bad_id_names_its_feature_and_changes_no_row():
@@ -44,16 +44,19 @@ def test_a_bad_id_names_its_feature_and_changes_no_row():
 
 def test_too_few_weights_name_both_features():
     column = fc.indicator_column(fc.weighted_categorical_column(ids(), "w"))
+    weights = tf.placeholder(tf.float32, [1, 2])
     with pytest.raises(tf.errors.InvalidArgumentError, match="'x' needs one weight in 'w'"):
-        value_of(fc.input_layer({"x": [[1, 2]], "w": [[0.0, 3.0]]}, [column]))
+        value_of(fc.input_layer({"x": [[1, 2]], "w": weights}, [column]), {weights: [[0, 3]]})
 
 
 def test_unequal_sequences_name_both_columns():
     columns = [fc.indicator_column(steps(key)) for key in "ab"]
-    features = {"a": tf.sparse.from_dense([[1, 2]]), "b": tf.sparse.from_dense([[1]])}
-    rows, _ = tf.contrib.feature_column.sequence_input_layer(features, columns)
+    apply, b = tf.contrib.feature_column.sequence_input_layer, tf.placeholder(tf.int32, [1, None])
+    with pytest.raises(ValueError, match="steps, but have {'a_indicator': 2, 'b_indicator': 1}"):
+        apply({"a": [[1, 2]], "b": [[1]]}, columns)
+    rows, _ = apply({"a": [[1, 2]], "b": b}, columns)
     with pytest.raises(tf.errors.InvalidArgumentError, match="'a_indicator' and 'b_indicator'"):
-        value_of(rows)
+        value_of(rows, {b: [[1, -1]]})
 
 
 @pytest.mark.parametrize(

@@ -323,8 +323,9 @@ def flat_rows(column: Any, x: Tensor, kept: int = 1) -> Tensor:
     return shapes.reshape(x, [*(sizes[axis] for axis in range(kept)), width])
 
 
-def expect_one_batch(columns: Iterable[Any], results: Iterable[Tensor]) -> None:
-    pairs = zip(columns, results, strict=True)
-    rows = {c.name: x.shape.sizes[0] for c, x in pairs if x.shape.sizes and x.shape.sizes[0]}
-    if len(set(rows.values())) > 1:
-        raise ValueError(f"the features must have the same number of rows, but have {rows}")
+def expect_same_size(columns: Iterable[Any], results: Iterable[Tensor], axis: int = 0) -> None:
+    """As far as the results' sizes are known."""
+    sizes = {c.name: x.shape[axis:][:1].num_elements() for c, x in zip(columns, results, strict=True)}
+    if len(set(sizes.values()) - {None}) > 1:
+        what = ("rows", "steps")[axis]
+        raise ValueError(f"the columns must have equally many {what}, but have {sizes}")

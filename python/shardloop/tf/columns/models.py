@@ -12,7 +12,7 @@ from shardloop.tf.columns.base import (
     FeatureColumn,
     SequenceDenseColumn,
     StateManager,
-    expect_one_batch,
+    expect_same_size,
     flat_rows,
     private,
     scope_name,
@@ -83,18 +83,19 @@ def input_layer(
                     cols_to_vars[column] = _variables_here()
         if cols_to_output_tensors is not None:
             cols_to_output_tensors.update(zip(columns, results, strict=True))
-        expect_one_batch(columns, results)
+        expect_same_size(columns, results)
         return concat(results, 1)
 
 
 def joined_sequences(columns: list[Any], pairs: list[Any]) -> tuple[Tensor, Tensor]:
     """The columns' steps side by side, and the lengths that they must all have."""
     lengths = [pair.sequence_length for pair in pairs]
-    expect_one_batch(columns, lengths)
+    expect_same_size(columns, lengths)
     common = _core.common_lengths(lengths[0].graph, lengths, [column.name for column in columns])
     # Unequal lengths are a better thing to be told than that the steps cannot be joined.
     with get_default_graph().control_dependencies([common] * (len(columns) > 1)):
         steps = [flat_rows(c, p.dense_tensor, 2) for c, p in zip(columns, pairs, strict=True)]
+        expect_same_size(columns, steps, 1)
         return concat(steps, -1), common
 
 
@@ -151,7 +152,7 @@ def linear_model(
             with variable_scope(name):
                 terms.append(term(column))
                 found[column] = _variables_here()
-        expect_one_batch(scoped.values(), terms)
+        expect_same_size(scoped.values(), terms)
         bias = zeros("bias_weights", units)
         found["bias"] = list(bias) if isinstance(bias, PartitionedVariable) else [bias]
         total = op("AddN", *terms, name="weighted_sum_no_bias")

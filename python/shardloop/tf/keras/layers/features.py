@@ -13,7 +13,7 @@ from shardloop.tf.columns.base import (
     FeatureColumn,
     SequenceDenseColumn,
     StateManager,
-    expect_one_batch,
+    expect_same_size,
     flat_rows,
     private,
     scope_name,
@@ -157,7 +157,7 @@ class DenseFeatures(_Features):
                 )
         if cols_to_output_tensors is not None:
             cols_to_output_tensors.update(zip(self._feature_columns, results, strict=True))
-        expect_one_batch(self._feature_columns, results)
+        expect_same_size(self._feature_columns, results)
         return concat(results, -1)
 
 
