@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
 #include "compiler/memory.h"
+#include "compiler/op_lowerer.h"
 #include "ir/builder.h"
 
 namespace shardloop::compiler {
@@ -25,8 +27,25 @@ std::int64_t whole_size(const ir::Type& type) {
 // Whether result `index` starts as a copy of the operand at that index, and is then changed.
 bool is_tied(const Instr& instr, std::size_t index) {
   if (is_control_flow(instr.prim)) return index < instr.operands.size();
+  if (instr.prim == Prim::kCall) return instr.call->changed > 0;
   return instr.prim == Prim::kScatter || instr.prim == Prim::kScatterAdd ||
          instr.prim == Prim::kCheckRange;
+}
+
+// An update whose number of rows depends on the data is compiled when it runs. Unless it changes
+// its variables in place, every step copies them whole. A second integer tells the back end.
+void tie_deferred_update(const ir::Program& program, Instr& instr) {
+  if (instr.prim != Prim::kCall || instr.call->def->host) return;
+  const int count = static_cast<int>(instr.operands.size());
+  int written = 0;
+  while (written < count && is_write(instr.call->def->input(written, count).role)) {
+    if (program.type(instr.operands[written++]).is_dynamic()) return;
+  }
+  if (written == 0 || written != std::ssize(instr.results)) return;
+  auto call = std::make_shared<ir::OpCall>(*instr.call);
+  call->changed = written;
+  instr.call = std::move(call);
+  instr.ints = {instr.ints[0], written};
 }
 
 // What all blocks share.
@@ -79,6 +98,9 @@ class BlockAssigner {
       : all_(all), program_(all.program), block_(block), homes_(std::move(homes)) {}
 
   void run() {
+    for (Instr* instr : block_.instrs) {
+      if (all_.in_place) tie_deferred_update(program_, *instr);
+    }
     find_last_uses();
     for (const ValueId param : block_.params) occupants_[all_.place(param).buffer] = param;
     if (all_.in_place) find_wishes();

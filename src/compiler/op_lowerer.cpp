@@ -186,6 +186,8 @@ ir::Program lower_call(const ir::OpCall& call, const std::vector<Tensor>& inputs
     program.main.params.push_back(param.id());
     values.push_back(call.is_static(i, count) ? builder.constant(inputs[i].clone()) : param);
   }
+  std::ranges::rotate(program.main.params, program.main.params.begin() + call.changed);
+  program.state.resize(call.changed, {.written = true});
   program.main.results =
       ids_of(OpLowerer(builder, evaluator).apply(*call.def, call.attrs, values, 0));
   return program;

@@ -15,6 +15,8 @@ namespace shardloop::ir {
 struct OpCall : std::enable_shared_from_this<OpCall> {
   const graph::OpDef* def = nullptr;
   Attrs attrs;
+  /// How many of its first operands it changes in place, rather than giving their new values.
+  int changed = 0;
 
   /// Whether lowering needs the value of operand `index` of `count`.
   bool is_static(int index, int count) const;
@@ -46,7 +48,8 @@ class OpLowerer {
   std::unordered_map<ir::ValueId, Tensor> evaluated_;
 };
 
-/// A program that runs `call` on inputs of these shapes and static values. It is fed all of them.
+/// A program that runs `call` on inputs of these shapes and static values. It is fed all of them,
+/// but for those that it changes, which are its state.
 ir::Program lower_call(const ir::OpCall& call, const std::vector<Tensor>& inputs,
                        Evaluator evaluator);
 

@@ -1,5 +1,6 @@
 #include "runtime/engine.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -55,6 +56,7 @@ std::vector<Tensor> Engine::run(const ir::OpCall& call, const std::vector<Tensor
       key.add_list(std::span(input.bytes(), input.size() * size_of(input.dtype())));
     }
   }
+  std::ranges::rotate(parameters, parameters.begin() + call.changed);
   std::shared_ptr<const OpProgram> program = op_programs_.find(key.bytes());
   if (program == nullptr) {
     program = std::make_shared<OpProgram>(OpProgram{

@@ -139,6 +139,20 @@ TEST_F(Passes, ASparseUpdateTouchesOnlyItsRows) {
   EXPECT_LE(step.arena_bytes, 1024);
 }
 
+TEST_F(Passes, SoDoesOneWhoseRowsDependOnTheData) {
+  const Variable table = make_variable(graph, ones(graph, {10000, 1}));
+  const Value ids = reshape(where(input({2}) < 1), {-1});
+  const Operation update = GradientDescent(0.25).minimize(reduce_sum(gather(table, ids)));
+  const Explanation step = explain(update);
+  EXPECT_EQ(count(step.text, "copy("), 0) << step.text;
+  EXPECT_LE(step.arena_bytes, 1024);
+  // A later read that does not depend on the update still sees the old rows.
+  const Value old = reduce_sum(table);
+  EXPECT_EQ(session.run({update, old}, feeds)[1].item<float>(), 10000);
+  session.run(update, feeds);
+  EXPECT_EQ(session.eval(old).item<float>(), 9999);
+}
+
 TEST_F(Passes, ReplicasShareWeightsAndOneUpdate) {
   const auto loop = [&](const std::vector<Value>& in) {
     return repeat(graph, 3, [&](const auto&) { return train(in[0], in[1]); });

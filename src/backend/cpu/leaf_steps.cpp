@@ -127,13 +127,21 @@ class TensorStep final : public Step {
   }
 
   void call(const Lane& lane) const {
-    const std::vector<Tensor> inputs = load(lane);
+    std::vector<Tensor> inputs = load(lane);
+    // An update changes its results in place. They start as its first operands.
+    const std::size_t changed = ints_.size() > 1 ? ints_[1] : 0;
+    for (std::size_t i = 0; i < changed; ++i) {
+      if (lane.address(results_[i].slot) != inputs[i].bytes()) {
+        results_[i].store(lane, inputs[i], false);
+      }
+      inputs[i] = results_[i].load(lane);
+    }
     blame_(lane, [&] {
       // The op may be the user's own code.
       lane.run.flush.reset();
       const std::vector<Tensor> outputs = lane.run.host.call(*call_, inputs);
       lane.run.flush.emplace();
-      if (outputs.size() != results_.size()) {
+      if (outputs.size() != results_.size() - changed) {
         invalid("expected {} results, but found {}", results_.size(), outputs.size());
       }
       for (std::size_t i = 0; i < outputs.size(); ++i) {

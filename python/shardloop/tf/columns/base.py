@@ -325,7 +325,9 @@ def flat_rows(column: Any, x: Tensor, kept: int = 1) -> Tensor:
 
 def expect_same_size(columns: Iterable[Any], results: Iterable[Tensor], axis: int = 0) -> None:
     """As far as the results' sizes are known."""
-    sizes = {c.name: x.shape[axis:][:1].num_elements() for c, x in zip(columns, results, strict=True)}
+    sizes = {
+        c.name: x.shape[axis:][:1].num_elements() for c, x in zip(columns, results, strict=True)
+    }
     if len(set(sizes.values()) - {None}) > 1:
         what = ("rows", "steps")[axis]
         raise ValueError(f"the columns must have equally many {what}, but have {sizes}")

@@ -94,7 +94,9 @@ class SequenceNumericColumn(_Numbers, SequenceDenseColumn):
             raise TypeError(f"feature '{self.key}' must be a SparseTensor to hold sequences")
         held, step = x.shape.sizes or (), self.variable_shape.num_elements()
         if len(held) == 2 and held[1] and step and held[1] % step:
-            raise ValueError(f"feature '{self.key}' has {held[1]} numbers a row, in steps of {step}")
+            raise ValueError(
+                f"feature '{self.key}' has {held[1]} numbers a row, in steps of {step}"
+            )
         fallback = convert_to_tensor(self.default_value, x.dtype, "default_value")
         return TensorSequenceLengthPair(
             *_core.dense_sequences(x.graph, x._components(), list(self.shape), fallback)
