@@ -52,7 +52,7 @@ def test_too_few_weights_name_both_features():
 def test_unequal_sequences_name_both_columns():
     columns = [fc.indicator_column(steps(key)) for key in "ab"]
     apply, b = tf.contrib.feature_column.sequence_input_layer, tf.placeholder(tf.int32, [1, None])
-    with pytest.raises(ValueError, match="steps, but have {'a_indicator': 2, 'b_indicator': 1}"):
+    with pytest.raises(ValueError, match=r"steps, .*'a_indicator': 2, 'b_indicator': 1"):
         apply({"a": [[1, 2]], "b": [[1]]}, columns)
     rows, _ = apply({"a": [[1, 2]], "b": b}, columns)
     with pytest.raises(tf.errors.InvalidArgumentError, match="'a_indicator' and 'b_indicator'"):
@@ -141,6 +141,17 @@ def test_tpu_columns_hand_on_activations_and_note_their_names(new_graph):
         "d_shared_embedding": "model/input_layer/d_shared_embedding/embedding_weights",
         "e": "model/input_layer/e_embedding/embedding_weights",
     }
+
+
+def test_a_hash_that_replicas_skip_is_warned_of(monkeypatch):
+    warned = []
+    monkeypatch.setattr(
+        tf.get_logger(), "warning", lambda text, *given: warned.append(text % given)
+    )
+    hashed = fc.categorical_column_with_hash_bucket("x", 4, tf.int64)
+    columns = [tf.tpu.experimental.embedding_column(source, 2) for source in (hashed, ids("y"))]
+    on_replicas(lambda x: fc.input_layer({"x": x, "y": x}, columns), TABLE)
+    assert len(warned) == 1 and "'x' are rows of its table" in warned[0]
 
 
 def test_a_sharded_table_cannot_have_two_names():

@@ -271,7 +271,7 @@ class CrossedColumn(CategoricalColumn):
 
     @property
     def parse_example_spec(self) -> dict[str, Any]:
-        spec = {}
+        spec: dict[str, Any] = {}
         for x in self.keys:
             spec |= (
                 {x: VarLenFeature(dtypes.string)} if isinstance(x, str) else x.parse_example_spec
@@ -293,7 +293,7 @@ class CrossedColumn(CategoricalColumn):
 
 def checked_count(key: str, argument: str, count: Any, least: int = 1) -> int:
     """Programs write sizes such as 1e4, too."""
-    if not isinstance(count, (int, float, np.number)) or not count >= least or count % 1:
+    if not isinstance(count, (int, float, np.integer)) or not count >= least or count % 1:
         raise ValueError(
             f"the {argument} of '{key}' must be an integer of at least {least}, not {count!r}"
         )

@@ -14,7 +14,8 @@ _COLUMN_FIELDS = ("source_column", "categorical_column")
 
 
 def config_of(column: Any) -> dict[str, Any]:
-    if not dataclasses.is_dataclass(column) or hasattr(column, "shared_embedding_column_creator"):
+    shared = hasattr(column, "shared_embedding_column_creator")
+    if shared or not hasattr(column, "__dataclass_fields__"):
         raise NotImplementedError(f"column '{column.name}' has no config")
     return {f.name: keras.serialize(getattr(column, f.name)) for f in dataclasses.fields(column)}
 

@@ -14,8 +14,10 @@ from shardloop.tf.columns.base import Cache, StateManager, TensorSequenceLengthP
 from shardloop.tf.columns.categorical import (
     CrossedColumn,
     HashedCategoricalColumn,
+    IdentityCategoricalColumn,
     WeightedCategoricalColumn,
     checked_categorical,
+    unwrapped,
 )
 from shardloop.tf.columns.dense import (
     CollectedEmbeddingColumn,
@@ -30,6 +32,7 @@ from shardloop.tf.columns.dense import (
 from shardloop.tf.columns.numeric import BucketizedColumn
 from shardloop.tf.framework import Graph, Tensor, get_default_graph
 from shardloop.tf.ops import embeddings
+from shardloop.tf.platform.logging import get_logger
 
 _V1, _V2 = "python.tpu.feature_column", "python.tpu.feature_column_v2"
 mirror("contrib.tpu.python.tpu.feature_column", _V1)
@@ -125,6 +128,15 @@ class TPUColumn(Embedded):
     def _prepare(self, features: Mapping[Any, Any], state_manager: StateManager) -> None:
         if self._activations(features) is None:
             self.create_state(state_manager)
+            return
+        source = unwrapped(self.categorical_column)
+        if not isinstance(source, IdentityCategoricalColumn):
+            get_logger().warning(
+                "On replicas the integers of '%s' are rows of its table as they stand, but on a "
+                "CPU its %s changes them. Make the ids in input_fn, and use an identity column",
+                source.name,
+                type(source).__name__,
+            )
 
     def _padded_rows(self, features: Mapping[Any, Any], state_manager: StateManager) -> Tensor:
         key = self.get_feature_key_name()

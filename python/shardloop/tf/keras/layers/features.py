@@ -143,7 +143,7 @@ class DenseFeatures(_Features):
     def compute_output_shape(self, input_shape: Any) -> TensorShape:
         return self._output_shape(input_shape, 1)
 
-    def call(  # type: ignore[override]
+    def call(
         self,
         features: Any,
         cols_to_output_tensors: dict[Any, Tensor] | None = None,
@@ -187,7 +187,7 @@ class SequenceFeatures(_Features):
     def compute_output_shape(self, input_shape: Any) -> TensorShape:
         return self._output_shape(input_shape, 2)
 
-    def call(self, features: Any, training: Any = None) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def call(self, features: Any, training: Any = None) -> tuple[Tensor, Tensor]:
         cache, pairs = Cache(features), []
         for column in self._feature_columns:
             with name_scope(scope_name(column.name)):
