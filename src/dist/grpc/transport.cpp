@@ -3,6 +3,7 @@
 
 #include "dist/transport.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/byte_buffer.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/grpc.h>
@@ -253,7 +254,7 @@ class GrpcListener final : public Listener {
       grpc_server_shutdown_and_notify(server_, queue_, this);
       grpc_server_cancel_all_calls(server_);
       std::unique_lock lock(mutex_);
-      idle_.wait(lock, [&] { return pending_ == 0; });
+      changed_.wait(lock, [&] { return pending_ == 0; });
     }
     grpc_completion_queue_shutdown(queue_);
     threads_.clear();
@@ -325,17 +326,27 @@ class GrpcListener final : public Listener {
                              queue_, stream);
   }
 
+  // One thread polls all of a process's sockets. In a worker, which seldom has a peer to serve, that
+  // must be the one that waits for a reply, or each reply would cost two more wake-ups.
+  bool rest_if_unused() {
+    std::unique_lock lock(mutex_);
+    return !changed_.wait_for(lock, std::chrono::milliseconds(10), [&] { return pending_ != 1; });
+  }
+
   void serve() {
     while (true) {
-      const grpc_event event = grpc_completion_queue_next(queue_, never(), nullptr);
+      const gpr_timespec deadline = rest_if_unused() ? gpr_now(GPR_CLOCK_MONOTONIC) : never();
+      const grpc_event event = grpc_completion_queue_next(queue_, deadline, nullptr);
       if (event.type == GRPC_QUEUE_SHUTDOWN) return;
+      if (event.type == GRPC_QUEUE_TIMEOUT) continue;
       if (event.tag != this) {
         auto* stream = static_cast<Stream*>(event.tag);
         if (advance(*stream, event.success != 0)) continue;
         delete stream;
       }
       const std::scoped_lock lock(mutex_);
-      if (--pending_ == 0) idle_.notify_all();
+      --pending_;
+      changed_.notify_all();
     }
   }
 
@@ -371,7 +382,7 @@ class GrpcListener final : public Listener {
   grpc_completion_queue* queue_ = grpc_completion_queue_create_for_next(nullptr);
   grpc_server* server_ = grpc_server_create(Settings().get(), nullptr);
   std::mutex mutex_;
-  std::condition_variable idle_;
+  std::condition_variable changed_;
   /// The streams, and the notice of shutdown, that the queue has yet to give.
   int pending_ = 0;
   std::vector<std::jthread> threads_;
@@ -382,6 +393,8 @@ class GrpcTransport final : public Transport {
   GrpcTransport() {
     // Its log would repeat a refused handshake at every try. The error gives the reason once.
     if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+    // Debian builds Abseil with its lock checker on, which slows every message.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc_init();
   }
 
