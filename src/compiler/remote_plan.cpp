@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <optional>
 #include <set>
 #include <unordered_map>
 #include <utility>
@@ -34,6 +35,7 @@ class RemotePlanner {
 
  private:
   static constexpr int kHere = RemoteVariables::kHere;
+  static constexpr int kAnyTask = -2;
   static constexpr int kOutside = -1;
 
   enum class Kind : std::uint8_t {
@@ -86,6 +88,11 @@ class RemotePlanner {
 
     bool is_remote() const { return task != kHere; }
     bool acts() const { return kind >= Kind::kActs; }
+    std::optional<int> first_turn_at(int other) const {
+      auto found = movable.find(other);
+      if (found == movable.end()) found = movable.find(kAnyTask);
+      return found == movable.end() ? std::nullopt : std::optional(found->second);
+    }
   };
 
   struct Draft {
@@ -239,8 +246,8 @@ class RemotePlanner {
   int turn_of_inputs(const Item& item, int task) const {
     int turn = 1;
     for (const int input : item.inputs) {
-      const bool there = input != kOutside && items_[input].movable.contains(task);
-      turn = std::max(turn, there ? items_[input].movable.at(task) : local_turn(input) + 1);
+      const auto there = input == kOutside ? std::nullopt : items_[input].first_turn_at(task);
+      turn = std::max(turn, there.value_or(local_turn(input) + 1));
     }
     return turn;
   }
@@ -258,10 +265,20 @@ class RemotePlanner {
         item.turn = item.done.first_local_turn();
       } else {
         for (const int input : item.inputs) item.turn = std::max(item.turn, local_turn(input));
-        if (is_update_arithmetic(*item.node->def)) set_movable(item);
+        const bool spreads = spreads_rows(*item.node);
+        if (spreads) item.movable[kAnyTask] = turn_of_inputs(item, kAnyTask);
+        if (spreads || is_update_arithmetic(*item.node->def)) set_movable(item);
       }
       if (item.acts()) item.done = {item.turn, item.task};
     }
+  }
+
+  // Whether it makes a sparse gradient dense, so that it is cheaper to send its inputs.
+  static bool spreads_rows(const Node& node) {
+    constexpr std::int64_t kLeastElements = 4096;
+    if (node.def->name != "UnsortedSegmentSum") return false;
+    const std::int64_t elements = node.outputs[0]->shape.elements();
+    return elements >= kLeastElements && node.inputs[0].info().shape.elements() < elements;
   }
 
   void set_movable(Item& item) const {
@@ -307,14 +324,14 @@ class RemotePlanner {
 
   bool is_computed_there(const Item& item) const {
     return std::ranges::any_of(item.inputs, [&](int input) {
-      return input != kOutside && items_[input].movable.contains(item.task);
+      return input != kOutside && items_[input].first_turn_at(item.task);
     });
   }
 
   // Choosing the places. An item may be both here and in programs.
 
   bool can_join(const Item& item, Moment program) const {
-    if (!item.movable.contains(program.task)) return false;
+    if (!item.first_turn_at(program.task)) return false;
     if (!item.is_remote() || item.turn == program.turn) return true;
     if (item.kind == Kind::kWrite) return false;
     // A read cannot be repeated after a write that it should not see.
@@ -374,9 +391,16 @@ class RemotePlanner {
       op = {&ops::find_op("ReadVariableOp"), "read"};
       inputs = {handle};
     }
+    const bool spreads = spreads_rows(node);
+    if (spreads) inputs.pop_back();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto inside = draft.items.find(i < item.inputs.size() ? item.inputs[i] : kOutside);
       op.inputs.push_back(inside != draft.items.end() ? inside->second : source(draft, inputs[i]));
+    }
+    if (spreads) {
+      // The task must know the result's size before it runs anything.
+      const Tensor rows = Tensor::scalar(node.outputs[0]->shape[0]);
+      op.inputs.push_back(draft.program.add({&ops::find_op("Const"), "rows", {{"value", rows}}}));
     }
     if (item.kind != Kind::kWrite && writes_.contains(item.variable)) {
       for (const int write : writes_.at(item.variable)) {

@@ -20,7 +20,7 @@ using compiler::RemoteProgram;
 constexpr std::uint64_t kWireVersion = 1;
 constexpr std::size_t kMostWireOps = 100'000;
 
-enum class AttrKind : std::uint8_t { kBool, kInteger, kReal, kDType, kShape };
+enum class AttrKind : std::uint8_t { kBool, kInteger, kReal, kDType, kTensor, kShape };
 
 class WireWriter {
  public:
@@ -42,14 +42,16 @@ class WireWriter {
     for (const Tensor& value : values) room += 32 + value.size() * size_of(value.dtype());
     bytes_.reserve(room);
     number(values.size());
-    for (const Tensor& value : values) {
-      number(static_cast<std::uint64_t>(value.dtype()));
-      numbers(value.shape().dims());
-      if (value.dtype() == DType::kString) {
-        for (const std::string& element : value.data<std::string>()) text(element);
-      } else if (value.size() > 0) {
-        bytes_ += io::as_text(value.bytes(), value.size() * size_of(value.dtype()));
-      }
+    for (const Tensor& value : values) tensor(value);
+  }
+
+  void tensor(const Tensor& value) {
+    number(static_cast<std::uint64_t>(value.dtype()));
+    numbers(value.shape().dims());
+    if (value.dtype() == DType::kString) {
+      for (const std::string& element : value.data<std::string>()) text(element);
+    } else if (value.size() > 0) {
+      bytes_ += io::as_text(value.bytes(), value.size() * size_of(value.dtype()));
     }
   }
 
@@ -70,6 +72,9 @@ class WireWriter {
     } else if (const auto* dtype = std::get_if<DType>(&value)) {
       start(AttrKind::kDType);
       number(static_cast<std::uint64_t>(*dtype));
+    } else if (const auto* constant = std::get_if<Tensor>(&value)) {
+      start(AttrKind::kTensor);
+      tensor(*constant);
     } else if (const auto* shape = std::get_if<Shape>(&value)) {
       start(AttrKind::kShape);
       numbers(shape->dims());
@@ -120,6 +125,7 @@ class WireReader {
       case AttrKind::kInteger: return static_cast<std::int64_t>(number());
       case AttrKind::kReal: return std::bit_cast<double>(number());
       case AttrKind::kDType: return dtype();
+      case AttrKind::kTensor: return tensor();
       default: return shape();
     }
   }
@@ -172,7 +178,10 @@ class WireReader {
 
 // Nothing here calls code, opens a file or keeps other state than variables.
 bool peers_may_ask_for(const graph::OpDef& def) {
-  if (def.name == "VarHandleOp" || def.name == "Placeholder") return true;
+  for (const std::string_view name :
+       {"VarHandleOp", "Placeholder", "Const", "UnsortedSegmentSum"}) {
+    if (def.name == name) return true;
+  }
   if (def.host || def.effect || def.random || def.queue_use != 0) return false;
   return compiler::is_update_arithmetic(def) ||
          (!def.inputs.empty() && graph::is_state(def.inputs[0].role));

@@ -128,17 +128,23 @@ TEST(Cluster, WorkersNeitherLoseNorRepeatUpdatesWhenRepliesAreLost) {
 }
 
 TEST(Cluster, OnlyTheTouchedRowsMove) {
-  const MemoryCluster cluster;
-  const Graph graph;
   Adagrad adagrad(0.1);
-  const Operation train = small_model(graph, adagrad, 50'000);
-  const Value table = identity(variables(graph)[0].read());
-  const Values lookup{gather(table, ints({3})), shape(table)};
-  Session session = cluster.start(graph);
-  const std::int64_t before = cluster.network.bytes;
-  session.run(train);
-  EXPECT_EQ(numbers(session.run(lookup)[1]), (Numbers{50'000, 4}));
-  EXPECT_LT(cluster.network.bytes - before, 4000);
+  Adam adam(0.1);
+  for (Optimizer* optimizer : std::vector<Optimizer*>{&adagrad, &adam}) {
+    const MemoryCluster cluster;
+    const Graph graph;
+    const Operation train = small_model(graph, *optimizer, 5000);
+    const Value table = identity(variables(graph)[0].read());
+    const Values lookup{gather(table, ints({1, 3, 7})), shape(table)};
+    Session alone = started(graph);
+    Session shared = cluster.start(graph);
+    const std::int64_t before = cluster.network.bytes;
+    alone.run(train);
+    EXPECT_EQ(cluster.requests_of([&] { shared.run(train); }), 2);
+    EXPECT_EQ(numbers(shared.run(lookup)), numbers(alone.run(lookup)));
+    // The table has 80,000.
+    EXPECT_LT(cluster.network.bytes - before, 4000);
+  }
 }
 
 TEST(Cluster, ALoopReadsAVariableOnce) {

@@ -77,7 +77,7 @@ def test_a_model_trains_and_saves_as_in_one_process(minimize, resource, tmp_path
     ids = tf.placeholder(tf.int32, [None, 3])
     scope = tf.variable_scope("", use_resource=resource)
     with tf.device(tf.train.replica_device_setter(2)), scope:
-        table = tf.get_variable("table", [9, 4], partitioner=tf.fixed_size_partitioner(2))
+        table = tf.get_variable("table", [3000, 4], partitioner=tf.fixed_size_partitioner(2))
         cell = tf.get_variable("cell", [4, 4])
         copy = tf.Variable(cell.initialized_value() * 2)
         words = tf.transpose(tf.nn.embedding_lookup(table, ids), [1, 0, 2])

@@ -142,9 +142,9 @@ class GrpcConnection final : public Connection {
             : grpc_ssl_credentials_create_ex(tls.authority.c_str(), &own, nullptr, nullptr);
     channel_ = grpc_channel_create(("dns:///" + address).c_str(), credentials, Settings().get());
     grpc_channel_credentials_release(credentials);
-    call_ = grpc_channel_create_call(channel_, nullptr, GRPC_PROPAGATE_DEFAULTS, queue_,
-                                     grpc_slice_from_static_string(kMethod), nullptr, never(),
-                                     nullptr);
+    call_ =
+        grpc_channel_create_call(channel_, nullptr, GRPC_PROPAGATE_DEFAULTS, queue_,
+                                 grpc_slice_from_static_string(kMethod), nullptr, never(), nullptr);
   }
 
   ~GrpcConnection() override {
@@ -326,8 +326,8 @@ class GrpcListener final : public Listener {
                              queue_, stream);
   }
 
-  // One thread polls all of a process's sockets. In a worker, which seldom has a peer to serve, that
-  // must be the one that waits for a reply, or each reply would cost two more wake-ups.
+  // One thread polls all of a process's sockets. In a worker, which seldom has a peer to serve,
+  // that must be the one that waits for a reply, or each reply would cost two more wake-ups.
   bool rest_if_unused() {
     std::unique_lock lock(mutex_);
     return !changed_.wait_for(lock, std::chrono::milliseconds(10), [&] { return pending_ != 1; });
