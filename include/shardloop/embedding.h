@@ -99,8 +99,8 @@ struct Update {
   /// If given, it replaces `learning_rate`.
   Schedule learning_rate_at;
   /// Whether a row's gradients are summed over all replicas, for one update. Otherwise each
-  /// replica's sum makes an update of its own. Row r of R replicas belongs to replica r mod R,
-  /// which goes first, and the others follow in a circle.
+  /// replica's sum makes an update of its own. The row's owner goes first, and the others follow
+  /// in a circle.
   bool accumulates = true;
   /// For each element of the summed gradient. It needs `accumulates`.
   Limits gradient_limits;
@@ -112,6 +112,13 @@ struct Update {
   bool decay_follows_rate = false;
 };
 
+/// Which replica owns a row. All read it from the same memory, so this shows only in the order of
+/// updates that do not accumulate.
+enum class Sharding : std::uint8_t {
+  kMod,  ///< Of R replicas, replica r mod R owns row r.
+  kDiv,  ///< Each owns consecutive rows. If they do not divide evenly, the first have one more.
+};
+
 struct Table {
   /// Its variable's.
   std::string name;
@@ -121,6 +128,7 @@ struct Table {
   /// By default a truncated normal distribution, of deviation 1/√width.
   Initializer initializer;
   Update update;
+  Sharding sharding = Sharding::kMod;
 };
 
 struct Feature {

@@ -90,6 +90,16 @@ class PythonStage final : public train::Stage {
     return spec;
   }
 
+  void withdraw(const std::vector<Variable>& variables) override {
+    stage_.attr("withdraw")(variables);
+  }
+
+  Variable table_variable(const Graph& /*graph*/, const embeddings::Table& table,
+                          const embeddings::TablePart& part) override {
+    return from_python<Variable>(
+        stage_.attr("table_variable")(table.name, part.suffix, part.initial));
+  }
+
   bool needs_cross_replica_sum() const override {
     return nb::cast<bool>(stage_.attr("needs_cross_replica_sum"));
   }

@@ -38,11 +38,13 @@ class PythonRule final : public RuleOptimizer {
 // One of the library's optimisers, whose steps a Python one takes with its own slots.
 struct Rule {
   /// `settings` are the learning rate, then the options that are operands.
-  Rule(std::string kind, nb::list settings, double option, std::string name)
+  Rule(std::string kind, nb::list settings, double option, std::string name,
+       std::vector<std::string> labels)
       : kind(std::move(kind)),
         settings(std::move(settings)),
         option(option),
-        name(std::move(name)) {}
+        name(std::move(name)),
+        labels(std::move(labels)) {}
 
   // Made anew for each step, since eager settings become values of that step's graph.
   std::unique_ptr<const RuleOptimizer> steps() const {
@@ -56,6 +58,11 @@ struct Rule {
     if (kind == "RMSProp") {
       return std::make_unique<RMSProp>(at(0), RMSPropOptions{at(1), at(2), at(3), flag, name});
     }
+    if (kind == "Ftrl") {
+      const Operand shrinkage = settings.size() > 5 ? at(5) : Operand(0.0);
+      return std::make_unique<Ftrl>(at(0), FtrlOptions{at(1), option, at(2), at(3), shrinkage,
+                                                       at(4), name, labels.at(0), labels.at(1)});
+    }
     ensure(kind == "Adam", "Python names an optimiser that exists");
     return std::make_unique<Adam>(at(0), AdamOptions{at(1), at(2), at(3), name});
   }
@@ -64,6 +71,7 @@ struct Rule {
   nb::list settings;
   double option;
   std::string name;
+  std::vector<std::string> labels;  ///< Of slots that are not named after the optimiser.
 };
 
 Operation apply(const Graph& /*graph*/, nb::object owner, const std::vector<Gradient>& gradients,
@@ -116,7 +124,8 @@ void define_slots(nb::module_& module) {
 
 void bind_optimizers(nb::module_& module) {
   define_slots(module);
-  nb::class_<Rule>(module, "Rule").def(nb::init<std::string, nb::list, double, std::string>());
+  nb::class_<Rule>(module, "Rule")
+      .def(nb::init<std::string, nb::list, double, std::string, std::vector<std::string>>());
   def_builder(module, "rule_create_slots",
               [](const Graph&, const nb::object& rule, const nb::object& slots,
                  const std::vector<Variable>& variables) {

@@ -563,7 +563,13 @@ class Slots:
 
 class Rule:
     def __init__(
-        self, kind: str, settings: Sequence[Tensor], option: float, name: str, /
+        self,
+        kind: str,
+        settings: Sequence[Tensor],
+        option: float,
+        name: str,
+        labels: Sequence[str],
+        /,
     ) -> None: ...
 
 def make_slot(
@@ -780,6 +786,10 @@ class EvaluationSchedule:
     def at_end(self, step: int, /) -> bool: ...
 
 def plan_shards(options: EstimatorOptions, mode: int, /) -> ShardPlan: ...
+def set_embeddings(
+    options: EstimatorOptions, tables: list[Any], features: list[Any], multiplier: Any, /
+) -> None: ...
+def check_table_update(update: Any, /) -> None: ...
 def check_steps(plan: ShardPlan, steps: int | None, max_steps: int | None, /) -> None: ...
 def training_already_done(
     options: EstimatorOptions, plan: ShardPlan, steps: int | None, max_steps: int | None, /

@@ -29,7 +29,7 @@ bool is_tied(const Instr& instr, std::size_t index) {
   if (is_control_flow(instr.prim)) return index < instr.operands.size();
   if (instr.prim == Prim::kCall) return instr.call->changed > 0;
   return instr.prim == Prim::kScatter || instr.prim == Prim::kScatterAdd ||
-         instr.prim == Prim::kCheckRange;
+         instr.prim == Prim::kCheckRange || instr.prim == Prim::kUpdateRows;
 }
 
 // An update whose number of rows depends on the data is compiled when it runs. Unless it changes
@@ -147,8 +147,28 @@ class BlockAssigner {
         if (!defined_here_.contains(root) || !wishes_.emplace(root, homes_[i]).second) break;
         const Instr& def = *program_.def(root);
         const std::size_t index = std::ranges::find(def.results, root) - def.results.begin();
-        if (!is_tied(def, index)) break;
+        if (!is_tied(def, index)) {
+          wish_for_draw(def, index, homes_[i]);
+          break;
+        }
         value = def.operands[index];
+      }
+    }
+  }
+
+  int time_of(const Instr& instr) const {
+    return 2 * static_cast<int>(std::ranges::find(block_.instrs, &instr) - block_.instrs.begin());
+  }
+
+  // Random numbers that only turn into a result are drawn in its home. A large table is then
+  // initialised without a second buffer of its size.
+  void wish_for_draw(const Instr& instr, std::size_t index, int home) {
+    for (const ValueId operand : instr.operands) {
+      const ValueId root = all_.root(operand);
+      if (program_.def(root, Prim::kRandom) == nullptr || !defined_here_.contains(root)) continue;
+      if (last_uses_.at(root) == time_of(instr) && may_overwrite(instr, index, root) &&
+          wishes_.emplace(root, home).second) {
+        return;
       }
     }
   }

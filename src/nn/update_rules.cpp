@@ -1,6 +1,7 @@
 // The optimisers that come with the library. Their arithmetic is in ops/update_ops.cpp.
 
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "core/errors.h"
@@ -35,13 +36,16 @@ Operation apply(std::string_view rule, ops::Operands before, const Gradient& gra
 }
 
 // Only a bare number can be checked before a run.
-void expect_within(const Operand& operand, double limit, std::string_view name) {
-  const auto* real = std::get_if<double>(&operand.content());
+std::optional<double> bare_number(const Operand& operand) {
+  if (const auto* real = std::get_if<double>(&operand.content())) return *real;
   const auto* integer = std::get_if<std::int64_t>(&operand.content());
-  if (real == nullptr && integer == nullptr) return;
-  const double number = real != nullptr ? *real : static_cast<double>(*integer);
+  return integer != nullptr ? std::optional(static_cast<double>(*integer)) : std::nullopt;
+}
+
+void expect_within(const Operand& operand, double limit, std::string_view name) {
+  const double number = bare_number(operand).value_or(0);
   if (number >= 0 && number < limit) return;
-  invalid("Adam's {} must be in [0, {}), not {}", name, limit, number);
+  invalid("{} must be in [0, {}), not {}", name, limit, number);
 }
 
 // A whole number would make an integer variable.
@@ -133,9 +137,9 @@ Adam::Adam(Operand learning_rate, AdamOptions options)
     : RuleOptimizer(options.name),
       learning_rate_(std::move(learning_rate)),
       options_(std::move(options)) {
-  expect_within(options_.beta1, 1, "beta1");
-  expect_within(options_.beta2, 1, "beta2");
-  expect_within(options_.epsilon, std::numeric_limits<double>::infinity(), "epsilon");
+  expect_within(options_.beta1, 1, "Adam's beta1");
+  expect_within(options_.beta2, 1, "Adam's beta2");
+  expect_within(options_.epsilon, std::numeric_limits<double>::infinity(), "Adam's epsilon");
 }
 
 void Adam::create_slots(Slots& slots, const std::vector<Variable>& variables) const {
@@ -174,6 +178,44 @@ Operation Adam::finish(const Slots& slots, const std::vector<Operation>& updates
   return group(graph,
                {advance("beta1_power", options_.beta1), advance("beta2_power", options_.beta2)},
                name);
+}
+
+Ftrl::Ftrl(Operand learning_rate, FtrlOptions options)
+    : RuleOptimizer(options.name),
+      learning_rate_(std::move(learning_rate)),
+      options_(std::move(options)) {
+  constexpr double kAny = std::numeric_limits<double>::infinity();
+  expect_within(options_.initial_accumulator, kAny, "FTRL's initial accumulator");
+  expect_within(options_.l1, kAny, "FTRL's l1");
+  expect_within(options_.l2, kAny, "FTRL's l2");
+  expect_within(options_.l2_shrinkage, kAny, "FTRL's l2_shrinkage");
+  if (const double power = bare_number(options_.learning_rate_power).value_or(0); power > 0) {
+    invalid("FTRL's learning_rate_power must be at most 0, not {}", power);
+  }
+}
+
+void Ftrl::create_slots(Slots& slots, const std::vector<Variable>& variables) const {
+  const auto label = [&](const std::string& own) { return own.empty() ? name() : own; };
+  for (const Variable& variable : variables) {
+    slots.make(variable, "accum", label(options_.accumulator_label),
+               constant_initializer(options_.initial_accumulator));
+    slots.make(variable, "linear", label(options_.linear_label));
+  }
+}
+
+Operation Ftrl::update(const Slots& slots, const Gradient& gradient,
+                       const Variable& variable) const {
+  const Value rate = setting(learning_rate_, variable, "learning_rate");
+  // The op has no beta, which acts as a penalty.
+  const Value l2 = setting(options_.l2, variable, "l2") +
+                   setting(options_.beta, variable, "beta") / (maximum(rate, 1e-36) * 2.0);
+  ops::Operands after{rate, setting(options_.l1, variable, "l1"), l2};
+  const bool shrinks = bare_number(options_.l2_shrinkage) != 0.0;
+  if (shrinks) after.emplace_back(setting(options_.l2_shrinkage, variable, "l2_shrinkage"));
+  after.emplace_back(setting(options_.learning_rate_power, variable, "learning_rate_power"));
+  return apply(shrinks ? "FtrlV2" : "Ftrl",
+               {variable, slot_of(slots, variable, "accum"), slot_of(slots, variable, "linear")},
+               gradient, after);
 }
 
 }  // namespace shardloop

@@ -6,5 +6,6 @@ shardloop_room(ops COLD USES shardloop_graph shardloop_io ${SHARDLOOP_RE2} ${SHA
                ${SHARDLOOP_ICU})
 
 # These hold loops that run for each record or element.
-set_property(SOURCE column_ops.cpp example_ops.cpp hash_table.cpp sparse_math_ops.cpp APPEND
-             PROPERTY COMPILE_OPTIONS -O2)
+set_property(SOURCE column_ops.cpp embedding_ops.cpp example_ops.cpp hash_table.cpp
+                    sparse_math_ops.cpp
+             APPEND PROPERTY COMPILE_OPTIONS -O2)

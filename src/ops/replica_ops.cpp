@@ -82,7 +82,7 @@ void define_gather_op(OpTable& table) {
   });
 }
 
-ValueInfos infer_tuple(const OpUse& op) {
+ValueInfos infer_item(const OpUse& op, bool varies) {
   const auto& dtypes = op.attr<std::vector<DType>>("dtypes");
   const auto& shapes = op.attr<std::vector<Shape>>("shapes");
   if (dtypes.size() != shapes.size()) {
@@ -90,13 +90,15 @@ ValueInfos infer_tuple(const OpUse& op) {
   }
   ValueInfos outputs;
   for (std::size_t i = 0; i < dtypes.size(); ++i) {
-    if (!graph::kHeld.contains(dtypes[i]) || !shapes[i].is_static()) {
+    if (!graph::kHeld.contains(dtypes[i]) || !(varies || shapes[i].is_static())) {
       invalid("a queue cannot carry {}{}: shapes must be fully known", dtypes[i], shapes[i]);
     }
     outputs.push_back({dtypes[i], shapes[i]});
   }
   return outputs;
 }
+
+ValueInfos infer_tuple(const OpUse& op) { return infer_item(op, false); }
 
 // The instruction for one end of a queue. The host's end names its core; a replica uses its own.
 ir::Instr queue_end(const Lowering& op, Prim prim, Queue queue) {
@@ -222,6 +224,15 @@ void define_replica_ops(OpTable& table) {
       .name = "InfeedDequeueTuple",
       .attrs = {dtypes, shapes},
       .infer = infer_tuple,
+      .gradient = no_gradient,
+      .lower = lower_dequeue(Queue::kInfeed),
+      .queue_use = graph::kDrainsInfeed,
+  });
+  // For an item that no op has enqueued, since each shape of feed would be compiled anew.
+  table.push_back({
+      .name = "_InfeedDequeueVarying",
+      .attrs = {dtypes, shapes},
+      .infer = [](const OpUse& op) { return infer_item(op, true); },
       .gradient = no_gradient,
       .lower = lower_dequeue(Queue::kInfeed),
       .queue_use = graph::kDrainsInfeed,

@@ -47,6 +47,7 @@ const OpTable& op_table() {
     define_state_ops(defs);
     define_restore_ops(defs);
     define_update_ops(defs);
+    define_embedding_ops(defs);
     define_control_flow_ops(defs);
     define_replica_ops(defs);
     define_step_report_ops(defs);

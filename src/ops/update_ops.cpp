@@ -64,6 +64,29 @@ Vals adam(const OpUse& /*op*/, const Vals& in) {
   return {in[0] - m * rate / (root(v) + in[8]), m, v};
 }
 
+// The second form has one more input, the shrinkage, before the power.
+Vals ftrl(const OpUse& op, const Vals& in) {
+  const Val w = in[0];
+  const Val g = in[3];
+  const Val rate = in[4];
+  const Val power = in.back();
+  const Val usual = ir::binary(Prim::kEq, power, -0.5);
+  const auto raised = [&](Val x) {
+    return ir::select(usual, root(x), ir::binary(Prim::kPow, x, -power));
+  };
+  const bool scaled = op.attr<bool>("multiply_linear_by_lr");
+  const auto times_rate = [&](Val x) { return scaled ? x * rate : x; };
+  const auto over_rate = [&](Val x) { return scaled ? x : x / rate; };
+  const Val total = in[1] + g * g;
+  const Val pull = in.size() > 8 ? g + 2.0 * in[7] * w : g;
+  const Val linear = in[2] + (times_rate(pull) - over_rate(raised(total) - raised(in[1])) * w);
+  const Val l1 = times_rate(in[5]);
+  const Val best = (ir::unary(Prim::kSign, linear) * l1 - linear) /
+                   (over_rate(raised(total)) + times_rate(2.0 * in[6]));
+  const Val unused = ir::binary(Prim::kLe, ir::unary(Prim::kAbs, linear), l1);
+  return {ir::select(unused, ir::zero_like(w), best), total, linear};
+}
+
 void expect_shape(const OpUse& op, int input, const Shape& wanted) {
   if (op.shape(input).is_compatible_with(wanted)) return;
   invalid("'{}' must have shape {} for a variable of shape {}, but has shape {}",
@@ -179,6 +202,21 @@ void define_update_ops(OpTable& table) {
                  .inputs = {"var", "mg", "ms", "mom", "lr", "rho", "momentum", "epsilon", "grad"},
                  .gradient = 8,
                  .rule = centered_rms_prop});
+  define(table, {.dense_name = "ResourceApplyFtrl",
+                 .sparse_name = "ResourceSparseApplyFtrl",
+                 .variables = 3,
+                 .inputs = {"var", "accum", "linear", "grad", "lr", "l1", "l2", "lr_power"},
+                 .gradient = 3,
+                 .rule = ftrl,
+                 .attrs = {{"multiply_linear_by_lr", false}}});
+  define(table, {.dense_name = "ResourceApplyFtrlV2",
+                 .sparse_name = "ResourceSparseApplyFtrlV2",
+                 .variables = 3,
+                 .inputs = {"var", "accum", "linear", "grad", "lr", "l1", "l2", "l2_shrinkage",
+                            "lr_power"},
+                 .gradient = 3,
+                 .rule = ftrl,
+                 .attrs = {{"multiply_linear_by_lr", false}}});
   define(table, {.dense_name = "ResourceApplyAdam",
                  .variables = 3,
                  .inputs = {"var", "m", "v", "beta1_power", "beta2_power", "lr", "beta1", "beta2",

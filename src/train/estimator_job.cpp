@@ -173,10 +173,10 @@ EstimatorJob::EstimatorJob(const Graph& graph, Stage& stage, EstimatorOptions op
       plan_(plan),
       checkpoint_(std::move(checkpoint)) {
   if (options_.seed) graph.set_seed(*options_.seed);
+  if (options_.embeddings && !plan.replicated) invalid("embedding tables need replicas");
   global_step_ = global_step(graph);
-  stepper_ = plan.replicated
-                 ? make_replica_stepper(graph, stage, plan, options_.replicas->host_call_every)
-                 : make_plain_stepper(graph, stage, plan);
+  stepper_ = plan.replicated ? make_replica_stepper(graph, stage, plan, options_)
+                             : make_plain_stepper(graph, stage, plan);
   if (checkpoint_.empty()) checkpoint_ = latest_checkpoint(options_.model_dir).value_or("");
   if (checkpoint_.empty() && stage.is_chief()) stage.warm_start();
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "nn/embedding_parts.h"
 #include "shardloop/estimator.h"
 
 namespace shardloop::train {
@@ -24,6 +25,8 @@ struct Pipeline {
   /// As in ReplicaOptions.
   std::vector<Dims> partitions;
   Dims batch_axes;
+  /// Drawn with the batch. See EstimatorTables.
+  std::vector<Value> bags;
 };
 
 /// The hooks that save. Either may be null.
@@ -44,6 +47,11 @@ class Stage {
 
   virtual Pipeline input(const InputContext& context) = 0;
   virtual ModelSpec model(const std::vector<Value>& batch, const ModelContext& context) = 0;
+  /// Takes variables out of their collections.
+  virtual void withdraw(const std::vector<Variable>& variables);
+  /// Creates an embedding table, or one of its slots.
+  virtual Variable table_variable(const Graph& graph, const embeddings::Table& table,
+                                  const embeddings::TablePart& part);
   /// Whether training on several replicas must sum across them.
   virtual bool needs_cross_replica_sum() const { return true; }
   /// In a cluster, only the chief initialises, restores and saves.

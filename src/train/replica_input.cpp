@@ -9,6 +9,7 @@
 #include "graph/type_error.h"
 #include "shardloop/ops.h"
 #include "shardloop/partition.h"
+#include "train/estimator_tables.h"
 
 namespace shardloop::train {
 namespace {
@@ -116,7 +117,9 @@ ReplicaInput::ReplicaInput(Graph graph, const ShardPlan& plan,
     if (!std::ranges::equal(specs_of_batch(plan, pipeline), batch, alike)) {
       invalid("calls 0 and {} of input_fn give different types or shapes", sources_.size());
     }
-    sources_.emplace_back(pipeline.batch);
+    std::vector<Value> drawn = pipeline.batch;
+    drawn.insert(drawn.end(), pipeline.bags.begin(), pipeline.bags.end());
+    sources_.emplace_back(drawn);
   }
   add_enqueue(batch, plan.input == InputMode::kPerHost ? pipelines[0].batch_axes : Dims());
 
@@ -168,12 +171,17 @@ std::vector<Value> ReplicaInput::dequeue() const {
 bool ReplicaInput::send(Session& session, const Round& round) {
   const bool pads = plan_.mode == Mode::kPredict;
   Feeds feeds;
+  std::vector<std::vector<Tensor>> bags;
   rows_.clear();
   std::size_t drawn = 0;
   for (; drawn < slots_.size(); ++drawn) {
-    const auto batch = draw_batch(session, sources_[drawn / plan_.batches_per_call], round);
+    auto batch = draw_batch(session, sources_[drawn / plan_.batches_per_call], round);
     if (!batch) break;
     const std::vector<Value>& slots = slots_[drawn];
+    if (batch->size() > slots.size()) {
+      bags.emplace_back(batch->begin() + std::ssize(slots), batch->end());
+      batch->resize(slots.size());
+    }
     if (pads) rows_.push_back(rows_to_pad(*batch, slots));
     for (std::size_t i = 0; i < slots.size(); ++i) {
       feeds.push_back({slots[i], pads ? padded_like((*batch)[i], slots[i]) : (*batch)[i]});
@@ -189,6 +197,7 @@ bool ReplicaInput::send(Session& session, const Round& round) {
     }
   }
   session.run(enqueue_, feeds, round.options);
+  if (!bags.empty()) send_bags(session, plan_, bags);
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <iterator>
 #include <utility>
 
 #include "graph/build.h"
@@ -15,6 +16,7 @@
 #include "ops/step_report.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
+#include "train/estimator_tables.h"
 #include "train/protocol_error.h"
 #include "train/replica_input.h"
 #include "train/stepper.h"
@@ -79,14 +81,18 @@ void check_sent_to_host(const Value& value, std::string_view what, bool joined) 
 class ReplicaStepper final : public Stepper {
  public:
   ReplicaStepper(const Graph& graph, Stage& stage, const ShardPlan& plan,
-                 std::int64_t host_call_every)
+                 const EstimatorOptions& options)
       : graph_(graph),
         plan_(plan),
-        host_call_every_(plan.mode == Mode::kTrain ? host_call_every : 1) {
+        host_call_every_(plan.mode == Mode::kTrain ? options.replicas->host_call_every : 1) {
+    if (options.embeddings && !options.embeddings->features.empty()) {
+      tables_.emplace(graph, stage, plan, *options.embeddings);
+    }
     for (int call = 0; call < plan.calls; ++call) {
       const NameScope scope(graph,
                             fmt::format("input_pipeline_task{}/", call * plan.hosts / plan.calls));
-      const Pipeline& added = pipelines_.emplace_back(stage.input(plan.input_context(graph, call)));
+      Pipeline& added = pipelines_.emplace_back(stage.input(plan.input_context(graph, call)));
+      if (tables_) tables_->pack(added);
       if (added.initializer) initializers_.emplace_back(added.initializer);
     }
     input_.emplace(graph, plan, pipelines_);
@@ -154,14 +160,16 @@ class ReplicaStepper final : public Stepper {
     // Ops and variables have the names that they would have without replicas.
     const NameScope unscoped(graph_, "");
     const std::size_t first = node_count(graph_);
-    const std::vector<Value> batch = input_->dequeue();
+    std::vector<Value> batch = input_->dequeue();
     std::vector<Operation> ops{graph::Access::operation(graph::Access::data(graph_).nodes[first])};
     if (plan_.mode == Mode::kEvaluate) {
       const Variable counter = eval_step(graph_);
       initializers_.emplace_back(counter.initializer());
       ops.push_back(counter.assign_add(1).op());
     }
+    if (tables_) tables_->look_up(batch, ops);
     spec = call_model(graph_, stage, plan_, batch);
+    if (tables_) std::ranges::copy(tables_->finish(ops), std::back_inserter(initializers_));
     if (spec.train_op) {
       ops.push_back(spec.train_op);
       const auto sums = [](std::string_view type) { return type == "CrossReplicaSum"; };
@@ -289,6 +297,7 @@ class ReplicaStepper final : public Stepper {
   Graph graph_;
   ShardPlan plan_;
   std::int64_t host_call_every_;
+  std::optional<EstimatorTables> tables_;
   std::optional<ReplicaInput> input_;
   std::shared_ptr<LoopGate> gate_ = std::make_shared<LoopGate>();
   std::vector<Fetch> initializers_;
@@ -307,8 +316,9 @@ class ReplicaStepper final : public Stepper {
 }  // namespace
 
 std::unique_ptr<Stepper> make_replica_stepper(const Graph& graph, Stage& stage,
-                                              const ShardPlan& plan, std::int64_t host_call_every) {
-  return std::make_unique<ReplicaStepper>(graph, stage, plan, host_call_every);
+                                              const ShardPlan& plan,
+                                              const EstimatorOptions& options) {
+  return std::make_unique<ReplicaStepper>(graph, stage, plan, options);
 }
 
 }  // namespace shardloop::train

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/errors.h"
+#include "nn/embedding_parts.h"
 
 namespace shardloop::train {
 namespace {
@@ -129,6 +130,14 @@ void check_estimator_options(const EstimatorOptions& options) {
   if (replicas.input == InputMode::kPerShard && replicas.cores_per_replica) {
     invalid("Model parallelism only supports input per host, and not PER_SHARD_V1");
   }
+  if (!options.embeddings) return;
+  if (replicas.input != InputMode::kPerHost && replicas.input != InputMode::kPerHostV2) {
+    invalid("embedding tables need PER_HOST_V1 or PER_HOST_V2 input");
+  }
+  if (replicas.count == 1 && !replicas.cores_per_replica) {
+    invalid("num_shards==1 is unsupported with embedding tables; leave it unset");
+  }
+  embeddings::check_options(*options.embeddings);
 }
 
 void parse_loop_length(std::string_view text, ReplicaOptions& options) {

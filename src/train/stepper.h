@@ -67,7 +67,8 @@ class Stepper {
 std::unique_ptr<Stepper> make_plain_stepper(const Graph& graph, Stage& stage,
                                             const ShardPlan& plan);
 std::unique_ptr<Stepper> make_replica_stepper(const Graph& graph, Stage& stage,
-                                              const ShardPlan& plan, std::int64_t host_call_every);
+                                              const ShardPlan& plan,
+                                              const EstimatorOptions& options);
 
 // What they share.
 

@@ -43,6 +43,7 @@ std::set<std::string_view> stateful_ops() {
   ops::define_state_ops(table);
   ops::define_restore_ops(table);
   ops::define_update_ops(table);
+  ops::define_embedding_ops(table);
   ops::define_control_flow_ops(table);
   ops::define_replica_ops(table);
   ops::define_step_report_ops(table);

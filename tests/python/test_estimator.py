@@ -481,7 +481,7 @@ REFUSALS = [
     ({"input_partition_dims": [[1, 2]]}, None, ValueError, "only supported in PER_HOST_V2"),
     ({**PER_SHARD, **ONE_WIDE_REPLICA}, None, ValueError, "Model parallelism only supports"),
     ({"options": {"params": {"batch_size": 1}}}, None, ValueError, "are reserved keys"),
-    ({"options": {"embedding_config_spec": 1}}, None, NotImplementedError, "embedding_config"),
+    ({"options": {"embedding_config_spec": 1}}, None, TypeError, "an EmbeddingConfigSpec"),
     ({"batch": 0}, None, ValueError, "train_batch_size must be positive"),
     ({"batch": 7}, train, ValueError, "train batch size 7 must be divisible by"),
     ({"options": {"eval_batch_size": None}}, evaluate, ValueError, "eval_batch_size .* cannot be"),

@@ -45,7 +45,8 @@ _PRIVATE_MODULES = {
     ("nn",): "ops.embedding_ops ops.gen_nn_ops ops.nn ops.nn_impl ops.nn_ops",
     ("test",): "platform.googletest platform.test",
     ("train",): """
-        training.adagrad training.adam training.basic_session_run_hooks training.gradient_descent
+        training.adagrad training.adam training.basic_session_run_hooks training.ftrl
+        training.gradient_descent
         training.learning_rate_decay training.momentum training.monitored_session
         training.optimizer training.rmsprop training.server_lib training.session_run_hook
         training.training training.training_util training.saver training.session_manager

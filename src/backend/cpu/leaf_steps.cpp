@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend/cpu/kernel.h"
+#include "backend/cpu/row_steps.h"
 #include "backend/cpu/step.h"
 #include "core/tensors.h"
 #include "ir/failures.h"
@@ -214,6 +215,8 @@ std::unique_ptr<Step> make_leaf_step(StepSource& source, const Instr& instr) {
     case Prim::kCollect: return with(&TensorStep::collect);
     case Prim::kPush: return with(&TensorStep::push);
     case Prim::kRow: return with(&TensorStep::row);
+    case Prim::kLookUpRows:
+    case Prim::kUpdateRows: return make_row_step(source, instr);
     case Prim::kCall: return with(&TensorStep::call);
     case Prim::kAssert: return with(&TensorStep::check);
     case Prim::kEnqueue: return with(&TensorStep::enqueue);

@@ -20,6 +20,11 @@ OPTIMIZERS = {
     "rmsprop_centered": lambda: train.RMSPropOptimizer(0.1, 0.7, 0.5, 0.01, centered=True),
     "adam": lambda: train.AdamOptimizer(0.1),
     "adam_tuned": lambda: train.AdamOptimizer(0.1, 0.8, 0.9, 0.01, name="Tuned"),
+    "ftrl": lambda: train.FtrlOptimizer(0.1),
+    "ftrl_penalized": lambda: train.FtrlOptimizer(0.1, -0.3, 0.0, 0.4, 0.2, accum_name="Sums"),
+    "ftrl_shrinking": lambda: train.FtrlOptimizer(
+        0.1, l2_shrinkage_regularization_strength=0.3, beta=0.5, linear_name="Linear"
+    ),
 }
 
 

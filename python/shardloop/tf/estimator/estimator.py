@@ -7,7 +7,7 @@ import tempfile
 from collections import namedtuple
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from shardloop import _core
 from shardloop.exports import export
@@ -24,6 +24,9 @@ from shardloop.tf.framework import get_default_graph
 from shardloop.tf.platform.logging import get_logger
 from shardloop.tf.train import checkpoints
 from shardloop.tf.train.training_hooks import CheckpointSaverListener
+
+if TYPE_CHECKING:
+    from shardloop.tf.estimator.embedding import ShardedTables
 
 # As C++ numbers them.
 MODES = [ModeKeys.TRAIN, ModeKeys.EVAL, ModeKeys.PREDICT]
@@ -312,6 +315,9 @@ class Estimator:
     def _input_layout(self, features: Any, labels: Any) -> tuple[list[list[int]], list[int]]:
         """For replicas: the partitions and the batch axis of each tensor."""
         return [], []
+
+    def _sharded_tables(self, plan: _core.ShardPlan) -> "ShardedTables | None":
+        return None
 
     def _call_input_fn(self, input_fn: Any, mode: str, **more_params: Any) -> Any:
         params = with_items(self.params, more_params)

@@ -21,6 +21,7 @@ from shardloop.tf.framework import (
     GraphKeys,
     Operation,
     Tensor,
+    Variable,
     constant,
     convert_to_tensor,
     nest,
@@ -118,6 +119,7 @@ class Stage:
         trains = mode == ModeKeys.TRAIN
         self.is_chief = self._config.is_chief or not trains
         self._device = device_function(self._config) if trains else None
+        self._tables = estimator._sharded_tables(plan)
         self.graph = Graph()
         self.graph.seed = self._config.tf_random_seed
         self.needs_cross_replica_sum = not settings.control_flow_v2
@@ -157,7 +159,12 @@ class Stage:
         if not plan.replicated:
             # The model gets them as they are, tensors or not.
             return [x for x in _leaves(result) if type(x) is Tensor], source, 0, [], []
-        flat = [convert_to_tensor(x) for x in _leaves(self._batch)]
+        ids: list[Tensor] = []
+        if self._tables is not None:
+            rows = None if self._mode == ModeKeys.PREDICT else plan.input_batch
+            features, ids = self._tables.take_ids(features, rows)
+            self._batch = features, labels
+        flat = [convert_to_tensor(x) for x in _leaves(self._batch)] + ids
         return flat, source, len(_leaves(features)), *estimator._input_layout(features, labels)
 
     def model(self, batch: list[Tensor]) -> tuple[Any, ...]:
@@ -167,6 +174,8 @@ class Stage:
             features, labels = nest.map_structure(
                 lambda x: None if x is None else next(given), self._batch, expand_composites=True
             )
+            if self._tables is not None:
+                self._tables.give_activations(features, list(given))
         if self._mode == ModeKeys.PREDICT and not self._plan.replicated:
             labels = None
         spec = self._estimator._build_model(features, labels, self._mode, self._plan)
@@ -194,6 +203,15 @@ class Stage:
             self._adapted(hooks),
             list(_held_tensors(self.graph, held)),
         )
+
+    def withdraw(self, variables: list[Variable]) -> None:
+        for key in self.graph.get_all_collection_keys():
+            items = self.graph.get_collection_ref(key)
+            items[:] = [item for item in items if not any(item is v for v in variables)]
+
+    def table_variable(self, table: str, suffix: str, initial: float) -> Variable:
+        assert self._tables is not None
+        return self._tables.variable(table, suffix, initial)
 
     def _chosen_predictions(self, predictions: Any) -> list[tuple[str, Tensor]]:
         self.prediction_keys: list[Any] | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.tf.estimator.embedding import EmbeddingConfigSpec, ShardedTables
 from shardloop.tf.estimator.estimator import MODES, Estimator
 from shardloop.tf.estimator.exporting import ExportedGraph
 from shardloop.tf.estimator.functions import fn_args, whole_number
@@ -17,6 +18,9 @@ from shardloop.tf.framework import nest
 from shardloop.tf.train.training_hooks import CheckpointSaverHook
 
 _RESERVED_PARAMS = ["batch_size", "context"]
+
+# Programs set it to choose how TensorFlow builds its infeed, which changes no result.
+export(f"{ROOT}.tpu.tpu_estimator._WRAP_INPUT_FN_INTO_WHILE_LOOP")(False)
 
 
 @export(f"{ROOT}.tpu.tpu_estimator.ExportSavedModelApiVersion")
@@ -85,10 +89,7 @@ class TPUEstimator(Estimator):
         # One that is only to evaluate or predict needs none. BERT's extract_features.py is such.
         if use_tpu and train_batch_size is eval_batch_size is predict_batch_size is None:
             raise ValueError("`train_batch_size` cannot be `None`")
-        if embedding_config_spec is not None:
-            raise NotImplementedError(
-                "embedding_config_spec is not supported; use tf.nn.embedding_lookup in model_fn"
-            )
+        self._embedding_spec = embedding_config_spec
         sizes = {"train": train_batch_size, "eval": eval_batch_size, "predict": predict_batch_size}
         self._batch_sizes = [
             whole_number(size if use_tpu or size is None else int(size), f"{name}_batch_size")
@@ -98,7 +99,28 @@ class TPUEstimator(Estimator):
         self._export_to_tpu, self._export_to_cpu = export_to_tpu, export_to_cpu
         self._export_version = ExportSavedModelApiVersion(export_saved_model_api_version)
         super().__init__(model_fn, model_dir, config, params, warm_start_from)
-        self._options()
+        options = self._options()
+        if embedding_config_spec is not None:
+            self._check_embedding_spec(options)
+
+    def _check_embedding_spec(self, options: _core.EstimatorOptions) -> None:
+        spec = self._embedding_spec
+        if not isinstance(spec, EmbeddingConfigSpec):
+            raise TypeError(f"embedding_config_spec must be an EmbeddingConfigSpec, not {spec!r}")
+        if spec.partition_strategy == "mod" and not (self._use_tpu and self._eval_on_tpu):
+            raise ValueError("Mod sharding of embedding tables not supported on CPU.")
+        # Whether the replicas could have any tables.
+        _core.set_embeddings(options, [], [], None)
+
+    def _sharded_tables(self, plan: _core.ShardPlan) -> ShardedTables | None:
+        spec = self._embedding_spec
+        return ShardedTables(spec) if plan.replicated and spec is not None else None
+
+    def _plan(self, mode: str) -> tuple[_core.EstimatorOptions, _core.ShardPlan]:
+        options, plan = super()._plan(mode)
+        if tables := self._sharded_tables(plan):
+            tables.add_to(options, training=mode == ModeKeys.TRAIN)
+        return options, plan
 
     def _exported_graphs(self, mode: str, receive: Any) -> list[ExportedGraph]:
         if not (self._export_to_cpu or self._export_to_tpu):

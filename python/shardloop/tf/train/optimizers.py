@@ -20,10 +20,12 @@ class _BuiltIn(Optimizer):
 
     _KIND: ClassVar[str]
     # The learning rate comes first. `_prepare` keeps each as a tensor, under its name and a suffix.
-    _SETTINGS: ClassVar[tuple[str, ...]] = ("_learning_rate",)
+    _SETTINGS: tuple[str, ...] = ("_learning_rate",)
     _SUFFIX: ClassVar[str] = "_tensor"
     # The attribute that holds the one option that is no tensor.
     _OPTION: ClassVar[str | None] = None
+    # Those that hold the labels of slots.
+    _LABELS: ClassVar[tuple[str, ...]] = ()
 
     def _setting(self, name: str) -> Tensor:
         return convert_to_tensor(self._call_if_callable(getattr(self, name)), name=name[1:])
@@ -31,7 +33,8 @@ class _BuiltIn(Optimizer):
     def _library_rule(self, settings: list[Tensor] | None = None) -> _core.Rule:
         settings = settings or [getattr(self, name + self._SUFFIX) for name in self._SETTINGS]
         option = 0.0 if self._OPTION is None else float(getattr(self, self._OPTION))
-        return _core.Rule(self._KIND, settings, option, self._name)
+        labels = [getattr(self, name) or "" for name in self._LABELS]
+        return _core.Rule(self._KIND, settings, option, self._name, labels)
 
     def _create_slots(self, var_list: list[Variable]) -> None:
         # No slot depends on the learning rate, which may be built from what is inside a loop.
@@ -177,3 +180,50 @@ class AdamOptimizer(_BuiltIn):
         return self._get_non_slot_variable("beta1_power"), self._get_non_slot_variable(
             "beta2_power"
         )
+
+
+@export(v1=["train.FtrlOptimizer"])
+class FtrlOptimizer(_BuiltIn):
+    _KIND = "Ftrl"
+    _SETTINGS: tuple[str, ...] = (
+        "_learning_rate",
+        "_learning_rate_power",
+        "_l1_regularization_strength",
+        "_l2_regularization_strength",
+        "_beta",
+    )
+    _OPTION = "_initial_accumulator_value"
+    _LABELS = ("_accum_name", "_linear_name")
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        learning_rate_power: float = -0.5,
+        initial_accumulator_value: float = 0.1,
+        l1_regularization_strength: float = 0.0,
+        l2_regularization_strength: float = 0.0,
+        use_locking: bool = False,
+        name: str = "Ftrl",
+        accum_name: str | None = None,
+        linear_name: str | None = None,
+        l2_shrinkage_regularization_strength: float = 0.0,
+        beta: Any = None,
+    ) -> None:
+        super().__init__(use_locking, name)
+        if learning_rate_power > 0:
+            raise ValueError(f"learning_rate_power must be at most 0, not {learning_rate_power}")
+        amounts = {
+            "initial_accumulator_value": initial_accumulator_value,
+            "l1_regularization_strength": l1_regularization_strength,
+            "l2_regularization_strength": l2_regularization_strength,
+            "l2_shrinkage_regularization_strength": l2_shrinkage_regularization_strength,
+        }
+        for key, amount in amounts.items():
+            if amount < 0:
+                raise ValueError(f"{key} must be at least 0, not {amount}")
+            setattr(self, f"_{key}", amount)
+        self._learning_rate, self._learning_rate_power = learning_rate, learning_rate_power
+        self._beta = 0.0 if beta is None else beta
+        self._accum_name, self._linear_name = accum_name, linear_name
+        if l2_shrinkage_regularization_strength > 0:
+            self._SETTINGS += ("_l2_shrinkage_regularization_strength",)
