@@ -56,6 +56,14 @@ def test_a_variable_travels_only_when_the_other_side_needs_it(work, tmp_path):
     assert session.run(total) == 5 * SIZE
 
 
+def test_a_large_product_sees_weights_that_were_updated_in_place(work):
+    weights, x = variable(1, (784, 800)), tf.placeholder(tf.float32, [1024, 784])
+    largest = tf.reduce_max(tf.matmul(x, weights))
+    step, session = weights.assign_add(tf.fill([784, 800], largest / largest)).op, started()
+    feeds = {x: np.ones((1024, 784), np.float32)}
+    assert [session.run([largest, step], feeds)[0] / 784 for _ in range(3)] == [1, 2, 3]
+
+
 def test_old_values_and_shared_ones_outlast_an_update(work):
     a, b, fed = variable(1), variable(2), tf.placeholder(tf.float32, [SIZE])
     old_a, old_b = a.read_value(), b.read_value()

@@ -121,6 +121,8 @@ Client::Client(const Plugin& plugin, const ClientOptions& options) : plugin_(plu
   std::ranges::transform(options, named.begin(), named_value);
   client_ =
       plugin.call(abi::ClientCreate{.options = named.data(), .option_count = named.size()}).client;
+  const auto platform = plugin.call(abi::ClientPlatformName{.client = client_});
+  if (platform.text_size > 0) platform_.assign(platform.text, platform.text_size);
   const auto listed = plugin.call(abi::ClientAddressableDevices{.client = client_});
   if (listed.device_count == 0) fail(ErrorCode::kFailedPrecondition, "it lists none");
   devices_.assign(listed.devices, listed.devices + listed.device_count);
@@ -131,7 +133,6 @@ Client::Client(const Plugin& plugin, const ClientOptions& options) : plugin_(plu
 }
 
 std::vector<BackendDevice> Client::describe_devices() const {
-  const auto platform = plugin_.call(abi::ClientPlatformName{.client = client_});
   std::vector<BackendDevice> described;
   for (abi::Device* device : devices_) {
     auto* description = plugin_.call(abi::DeviceGetDescription{.device = device}).description;
@@ -144,10 +145,8 @@ std::vector<BackendDevice> Client::describe_devices() const {
         return 0;  // A plugin need not know.
       }
     };
-    described.push_back({{platform.text, platform.text_size},
-                         {kind.text, kind.text_size},
-                         memory_bytes(),
-                         plugin_.version()});
+    described.push_back(
+        {platform_, {kind.text, kind.text_size}, memory_bytes(), plugin_.version()});
   }
   return described;
 }
@@ -220,11 +219,18 @@ std::string Client::compile_options(hlo::Spread spread) const {
     }
     assignment += bytes_field(3, bytes_field(1, ids));
   }
+  // There XNNPACK packs a product's weights once for each address, and so misses updates in place.
+  std::string overrides;
+  if (platform_ == "cpu" && plugin_.version() == "0.81") {
+    overrides =
+        bytes_field(7, bytes_field(1, "xla_cpu_use_xnnpack") + bytes_field(2, number_field(2, 0)));
+  }
   constexpr std::int64_t kNoOrdinal = -1;
   return bytes_field(3, number_field(1, kNoOrdinal) + number_field(4, spread.devices) +
                             number_field(5, spread.partitions) +
                             number_field(6, spread.partitions > 1 ? 1 : 0) +
-                            bytes_field(9, assignment));
+                            bytes_field(9, assignment)) +
+         overrides;
 }
 
 void Client::compile_now(const std::string& text, Compilation& compilation) const {

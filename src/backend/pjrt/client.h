@@ -74,6 +74,7 @@ class Client {
 
   const Plugin& plugin_;
   abi::Client* client_;
+  std::string platform_;
   std::vector<abi::Device*> devices_;
   std::vector<int> ids_;
 
