@@ -15,6 +15,7 @@ graph::ValueInfos infer_remote_round(const graph::OpUse& op) {
   const auto& dtypes = op.attr<std::vector<DType>>("dtypes");
   const auto& shapes = op.attr<std::vector<Shape>>("shapes");
   graph::ValueInfos results;
+  results.reserve(dtypes.size());
   for (std::size_t i = 0; i < dtypes.size(); ++i) results.push_back({dtypes[i], shapes[i]});
   return results;
 }

@@ -11,20 +11,17 @@ namespace shardloop::compiler {
 namespace {
 
 constexpr auto kUpdateArithmetic = std::to_array<std::string_view>(
-    {"Abs",        "Add",        "AddN",      "AddV2",
-     "Cast",       "Ceil",       "ClipByValue", "Cos",
-     "Div",        "DivNoNan",   "Equal",     "Exp",
-     "Expm1",      "Floor",      "FloorDiv",  "FloorMod",
-     "Greater",    "GreaterEqual", "Identity", "IsFinite",
-     "IsInf",      "IsNan",      "Less",      "LessEqual",
-     "Log",        "Log1p",      "LogicalAnd", "LogicalNot",
-     "LogicalOr",  "Maximum",    "Minimum",   "Mod",
-     "Mul",        "MulNoNan",   "Neg",       "NotEqual",
-     "Pow",        "RealDiv",    "Reciprocal", "Relu",
-     "Round",      "Rsqrt",      "Select",    "SelectV2",
-     "Sigmoid",    "Sign",       "Sin",       "Sqrt",
-     "Square",     "SquaredDifference", "StopGradient", "Sub",
-     "Tanh"});
+    {"Abs",          "Add",         "AddN",         "AddV2",      "Cast",
+     "Ceil",         "ClipByValue", "Cos",          "Div",        "DivNoNan",
+     "Equal",        "Exp",         "Expm1",        "Floor",      "FloorDiv",
+     "FloorMod",     "Greater",     "GreaterEqual", "Identity",   "IsFinite",
+     "IsInf",        "IsNan",       "Less",         "LessEqual",  "Log",
+     "Log1p",        "LogicalAnd",  "LogicalNot",   "LogicalOr",  "Maximum",
+     "Minimum",      "Mod",         "Mul",          "MulNoNan",   "Neg",
+     "NotEqual",     "Pow",         "RealDiv",      "Reciprocal", "Relu",
+     "Round",        "Rsqrt",       "Select",       "SelectV2",   "Sigmoid",
+     "Sign",         "Sin",         "Sqrt",         "Square",     "SquaredDifference",
+     "StopGradient", "Sub",         "Tanh"});
 
 }  // namespace
 
@@ -66,6 +63,7 @@ graph::ValueInfos RemoteProgram::infer(std::span<const graph::ValueInfo> argumen
   auto argument = arguments.begin();
   const auto chosen = [&](const std::vector<int>& positions) {
     graph::ValueInfos infos;
+    infos.reserve(positions.size());
     for (const int position : positions) infos.push_back(values[position]);
     return infos;
   };

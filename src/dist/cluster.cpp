@@ -12,8 +12,9 @@ namespace shardloop {
 namespace {
 
 dist::Transport& grpc_transport() {
-  void* entry = plugin_entry("grpc", "shardloop_grpc_transport",
-                             "a cluster needs gRPC: install libgrpc-dev, and build Shardloop again");
+  void* entry =
+      plugin_entry("grpc", "shardloop_grpc_transport",
+                   "a cluster needs gRPC: install libgrpc-dev, and build Shardloop again");
   return *reinterpret_cast<dist::Transport* (*)()>(entry)();
 }
 
@@ -31,7 +32,7 @@ ServerOptions ServerOptions::from_environment() {
   if (const std::string text = cluster_setting("SHARDLOOP_CLUSTER_TIMEOUT"); !text.empty()) {
     char* end = nullptr;
     const double seconds = std::strtod(text.c_str(), &end);
-    if (*end != '\0' || !(seconds >= 0.001 && seconds <= 1e7)) {
+    if (*end != '\0' || std::isnan(seconds) || seconds < 0.001 || seconds > 1e7) {
       invalid("SHARDLOOP_CLUSTER_TIMEOUT must be from 0.001 to 1e7 seconds, not '{}'", text);
     }
     options.timeout = std::chrono::milliseconds(std::llround(seconds * 1000));

@@ -96,6 +96,7 @@ struct Keeper::Prepared {
   const graph::Node& add(const compiler::RemoteOp& op, std::vector<Operation>& added,
                          const std::vector<Tensor>& arguments) {
     graph::Edges inputs;
+    inputs.reserve(op.inputs.size());
     for (const int position : op.inputs) inputs.push_back(Access::edge(added[position].output(0)));
     const bool is_argument = op.def->form == graph::Form::kPlaceholder;
     Attrs attrs = op.attrs;

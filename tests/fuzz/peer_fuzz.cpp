@@ -1,8 +1,9 @@
-// A task must answer any bytes, as a request or as the program of one, with a sound reply. A worker
-// must refuse or read any bytes as a reply.
+// A task must answer any bytes with a sound reply, and a worker must read or refuse any reply.
+// Chance seldom spells an op's type, so the bytes also serve as edits to a sound request.
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "core/errors.h"
 #include "dist/keeper.h"
@@ -14,23 +15,42 @@ namespace {
 
 using namespace shardloop;
 
-// Gives the variable "v" a value, so that a program can get as far as updating it.
-std::string first_request(const Tensor& value) {
+// Sets a variable, updates it whole and by rows, and reads some rows.
+std::string sound_request() {
+  const Tensor matrix(DType::kFloat32, {2, 3});
   compiler::RemoteProgram program;
-  const int handle = program.add(
-      {&ops::find_op("VarHandleOp"), "v", {{"dtype", value.dtype()}, {"shape", value.shape()}}});
-  const int argument = program.add_argument(value.dtype());
-  program.add({&ops::find_op("AssignVariableOp"), "a", {}, {handle, argument}});
-  return dist::encode(dist::Request{
-      .sender = 1, .sequence = 1, .program = dist::encode(program), .arguments = {value}});
+  const auto add = [&](std::string_view type, const std::vector<int>& inputs,
+                       const Attrs& attrs = {}, int after = -1) {
+    return program.add({&ops::find_op(type), "v", attrs, inputs, after});
+  };
+  const int v = add("VarHandleOp", {}, {{"dtype", matrix.dtype()}, {"shape", matrix.shape()}});
+  const int rows = program.add_argument(DType::kFloat32);
+  const int ids = program.add_argument(DType::kInt32);
+  const int rate = program.add_argument(DType::kFloat32);
+  const int set = add("Assign", {v, rows});
+  const int count = add("Const", {}, {{"value", Tensor::scalar(2)}});
+  const int dense = add("UnsortedSegmentSum", {add("Mul", {set, rate}), ids, count});
+  add("ResourceApplyGradientDescent", {v, rate, dense});
+  const int last = add("ResourceScatterAdd", {v, ids, rate});
+  program.results = {add("ResourceGather", {v, ids}, {}, last)};
+  const std::string bytes = dist::encode(program);
+  return dist::encode(
+      dist::Request{.sequence = 1,
+                    .program = bytes,
+                    .arguments = {matrix, Tensor::of<std::int32_t>({1, 0}), Tensor::scalar(2.0F)}});
 }
 
-void expect_reply(std::string_view bytes) {
+std::optional<Error> error_in(std::string_view reply) {
   try {
-    dist::decode_reply(bytes);
+    dist::decode_reply(reply);
+    return std::nullopt;
   } catch (const Error& error) {
-    ensure(error.code() != ErrorCode::kInternal, error.what());
+    return error;
   }
+}
+
+std::optional<Error> error_for(std::string_view request) {
+  return error_in(dist::Keeper("", 1 << 16).answer(request));
 }
 
 }  // namespace
@@ -38,20 +58,15 @@ void expect_reply(std::string_view bytes) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chooses the name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string_view bytes = io::as_text(data, size);
-  const Tensor matrix(DType::kFloat32, {2, 3});
-  dist::Keeper keeper("", 1 << 16);
-  dist::decode_reply(keeper.answer(first_request(matrix)));
-  expect_reply(keeper.answer(bytes));
-  std::vector<Tensor> arguments;
-  for (const Tensor& next : {matrix, Tensor::of<std::int32_t>({1, 0}), Tensor::scalar(2.0F)}) {
-    arguments.push_back(next);
-    expect_reply(keeper.answer(dist::encode(dist::Request{
-        .sender = 2, .sequence = arguments.size(), .program = bytes, .arguments = arguments})));
+  error_in(bytes);
+  std::string edited = sound_request();
+  if (size == 0) ensure(!error_for(edited), "the unedited request is served");
+  for (std::size_t at = 0; at + 3 <= size; at += 3) {
+    edited[io::load_fixed<std::uint16_t>(data + at) % edited.size()] = bytes[at + 2];
   }
-  try {
-    dist::decode_reply(bytes);
-  } catch (const Error&) {
-    return 0;
+  for (const std::string_view request : {bytes, std::string_view(edited)}) {
+    const std::optional<Error> error = error_for(request);
+    if (error) ensure(error->code() != ErrorCode::kInternal, error->what());
   }
   return 0;
 }
