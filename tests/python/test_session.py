@@ -157,7 +157,7 @@ def test_tpu_addresses_mean_the_local_system():
     ):
         kinds = [device.device_type for device in tf.Session(target).list_devices()]
         assert kinds == ["CPU", *["TPU"] * 8, "TPU_SYSTEM"]
-    with pytest.raises(tf.errors.UnimplementedError, match="own task.s server"):
+    with pytest.raises(tf.errors.UnimplementedError, match="own task's server"):
         tf.Session("grpc://elsewhere.invalid:2222")
 
 
