@@ -318,7 +318,10 @@ def test_a_tables_own_config_and_dense_ids(tmp_path, combiner, shape):
 def test_a_tensor_core_column_is_trained_by_the_models_optimiser(tmp_path):
     column = column_of(embedding_lookup_device="tpu_tensor_core", tensor_core_shape=[None, 3])
     estimator = estimator_of(tmp_path, SGD(99), column).train(examples(), steps=3)
-    close(saved(estimator), trained(descend, matrix=shares(IDS[:, :3])))
+    (table,) = trained(descend, matrix=shares(IDS[:, :3]))
+    found = [row["pooled"] for row in estimator.predict(examples(IDS[:11], repeat=False))]
+    close(saved(estimator), [table])
+    close(found, shares(IDS[:11, :3]) @ table)
 
 
 @pytest.mark.parametrize("each", [1, 2])
