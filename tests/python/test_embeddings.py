@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.tpu import tpu_embedding as tables
 
+from accelerators import TWO, needs_plugin, on
 from estimators import PREDICT, TRAIN, Modes, Steps, close, make, tpu
 from shardloop.settings import settings
 
@@ -236,6 +237,14 @@ def test_training_moves_between_numbers_of_cores_and_the_cpu(tmp_path, monkeypat
         monkeypatch.setattr(settings, "cores", cores or 2)
         estimator = trainer(use_tpu=cores is not None).train(examples(), steps=4)
         close(saved(estimator, ["Adagrad"]), trained(adagrad, [0.1], 4 * passes))
+
+
+@needs_plugin
+def test_the_model_may_run_on_a_plugins_devices(tmp_path):
+    with on(TWO) as counts:
+        estimator = estimator_of(tmp_path, SGD(RATE)).train(examples(), steps=3)
+        assert counts()["executions"] > 0
+    close(saved(estimator), trained(descend))
 
 
 def test_hooks_see_the_table_under_tensorflows_name_after_each_loop(tmp_path):
