@@ -44,14 +44,16 @@ def step_ms(ends: list[float]) -> list[float]:
     return [(end - start) / STEPS * 1e3 for start, end in itertools.pairwise(ends)]
 
 
-def timed(step: Callable[..., float], inputs: list[Any]) -> dict[str, Any]:
+def timed(step: Callable[..., float], inputs: list[Any]) -> list[float]:
+    """Of a step that returns its loss, and so has finished when it returns."""
     ends = []
     for _ in range(1 + ROUNDS):
-        losses = [step(*arguments) for arguments in inputs]
+        for arguments in inputs:
+            step(*arguments)
         ends.append(time.perf_counter())
-    return {"ms": step_ms(ends), "loss": float(losses[-1])}
+    return step_ms(ends)
 
 
-def report(forms: dict[str, dict[str, Any]]) -> None:
+def report(forms: dict[str, list[float]]) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(json.dumps({"forms": forms, "peak_mib": peak}))

@@ -41,7 +41,7 @@ def model_fn(features: Any, labels: Any, mode: str, params: Any) -> Any:
     return tpu.TPUEstimatorSpec(mode, loss=loss, train_op=step)
 
 
-class Stopwatch(tf.train.SessionRunHook):  # type: ignore[misc]
+class Stopwatch(tf.train.SessionRunHook):
     def __init__(self) -> None:
         self.ends: list[float] = []
 
@@ -63,7 +63,7 @@ def main() -> None:
             embedding_config_spec=tpu.experimental.EmbeddingConfigSpec([COLUMN], rule),
         )
         estimator.train(input_fn, [stopwatch], steps=(1 + work.ROUNDS) * work.STEPS)
-    work.report({"TPUEstimator": {"ms": work.step_ms(stopwatch.ends)}})
+    work.report({"TPUEstimator": work.step_ms(stopwatch.ends)})
 
 
 if __name__ == "__main__":

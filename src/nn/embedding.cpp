@@ -99,7 +99,7 @@ RulePlan plan_rule(const Rule& rule) {
 
 std::array<float, 2> checked_limits(const Limits& limits, std::string_view of) {
   const std::array both{static_cast<float>(limits.low), static_cast<float>(limits.high)};
-  if (both[0] <= both[1] && !(both[0] == both[1] && std::isinf(both[0]))) return both;
+  if (both[0] < both[1] || (both[0] == both[1] && std::isfinite(both[0]))) return both;
   invalid("{} cannot be clipped to [{}, {}]", of, limits.low, limits.high);
 }
 

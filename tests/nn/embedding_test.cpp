@@ -130,6 +130,26 @@ TEST(EmbeddingTest, RulesAgreeWithTheOrdinaryOptimisers) {
   }
 }
 
+TEST(EmbeddingTest, TheFtrlOpCanScaleItsLinearTermToo) {
+  const Graph graph;
+  const emb::Ftrl rule{.l1 = 0.3, .l2 = 0.05, .scales_linear = true};
+  const emb::Tables tables(graph, one_table(1, 9, {rule, 0.1}));
+  const Value gradient = constant(graph, noise<float>({1, 9}, 2));
+  const emb::Lookup lookup =
+      tables.look_up("f", sparse_constant(graph, sparse_tensors_of({{0}})), 1);
+  const std::vector<Variable>& parts = tables.variables("t");
+  Values inputs{parts[0].handle(), parts[1].handle(), parts[2].handle(), gradient};
+  for (const double setting : {0.1, 0.3, 0.05, -0.5}) inputs.push_back(constant(graph, setting));
+  const auto after = [&](const Operation& step) {
+    Session session = started(graph);
+    session.run(step);
+    return numbers(session.run({parts[0], parts[1], parts[2]}));
+  };
+  const Operation op =
+      add_op(graph, "ResourceApplyFtrl", inputs, {{"multiply_linear_by_lr", true}});
+  EXPECT_TRUE(near(after(op), after(tables.apply_gradients({lookup}, {gradient})), kRowTolerance));
+}
+
 // The table after one step, in which each replica has its own ids and gradients.
 Tensor table_after_replicas(const emb::Options& options, const std::vector<IdLists>& ids,
                             const std::vector<Tensor>& gradients, SessionOptions session) {

@@ -55,8 +55,10 @@ def configs_of_columns(feature_columns: Any) -> _Configs:
         features[key] = FeatureConfig(
             table, column.get_max_sequence_length(), column.get_weight_key_name()
         )
+        rows, width = column.get_embedding_table_size()
         tables[table] = TableConfig(
-            *map(int, column.get_embedding_table_size()),
+            int(rows),
+            int(width),
             column.get_initializer(),
             column.get_combiner(),
             learning_rate_fn=column.get_learning_rate_fn(),
