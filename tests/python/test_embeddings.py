@@ -21,6 +21,7 @@ HEAD = np.float32([[0.5], [-1], [0.75]])
 IDS = np.where(_random.rand(32, 4) < 0.5, _random.randint(0, ROWS - 1, (32, 4)), -1)
 WEIGHTS = _random.uniform(0.5, 2, IDS.shape).astype(np.float32)
 LABELS = _random.uniform(-1, 1, (32, 1)).astype(np.float32)
+SMALL = tables.TableConfig(ROWS, WIDTH)
 
 
 @pytest.fixture(autouse=True)
@@ -73,10 +74,10 @@ def estimator_of(folder, rule, column=None, optimizer=None, spec=None, use_tpu=T
     return make(str(folder), model_fn, BATCH, options=options, **config)
 
 
-def configured(folder, table, rule=None, model_fn=None, feature=None):
+def configured(folder, table, rule=None, model_fn=None, feature=None, **more):
     features = {"x": feature or tables.FeatureConfig("t")}
     spec = Spec(None, rule, feature_to_config_dict=features, table_to_config_dict={"t": table})
-    options = {"embedding_config_spec": spec}
+    options = {"embedding_config_spec": spec, **more}
     return make(str(folder), model_fn or regression(), BATCH, options=options)
 
 
@@ -391,6 +392,49 @@ def test_an_id_out_of_range_is_named_and_changes_nothing(tmp_path, id_):
     close(saved(estimator), trained(descend, steps=1))
 
 
+def test_a_scaffold_loads_a_table_that_the_optimiser_then_leaves_out(tmp_path, caplog):
+    source = estimator_of(tmp_path / "first", SGD(RATE)).train(examples(), steps=1).model_dir
+
+    def scaffold_fn():
+        tf.train.init_from_checkpoint(source, {NAME: "t"})
+        return tf.train.Scaffold()
+
+    def model_fn(features, labels, mode, params):
+        head = tf.get_variable("head", [WIDTH, 1])
+        loss = tf.reduce_mean(tf.square(tf.matmul(features["x"], head) - labels))
+        optimizer = tpu.CrossShardOptimizer(tf.train.AdamOptimizer())
+        step = optimizer.minimize(loss, tf.train.get_global_step(), [head])
+        return tpu.TPUEstimatorSpec(mode, loss=loss, train_op=step, scaffold_fn=scaffold_fn)
+
+    estimator = configured(tmp_path / "second", SMALL, SGD(RATE), model_fn)
+    close(saved(estimator.train(examples(), steps=3), name="t"), trained(descend, steps=1))
+    assert "Feature 'x' has no gradient" in caplog.text
+
+
+def test_averages_and_a_warm_start_see_only_the_models_own_variables(tmp_path):
+    def model_fn(features, labels, mode, params):
+        loss = tf.reduce_mean(tf.square(tf.layers.dense(features["x"], 1) - labels))
+        variables = tf.trainable_variables()
+        gradients, _ = tf.clip_by_global_norm(tf.gradients(loss, variables), 1.0)
+        optimizer = tpu.CrossShardOptimizer(tf.train.AdamOptimizer())
+        pairs = zip(gradients, variables, strict=True)
+        with tf.control_dependencies(
+            [optimizer.apply_gradients(pairs, tf.train.get_global_step())]
+        ):
+            step = tf.train.ExponentialMovingAverage(0.5).apply(variables)
+        return tpu.TPUEstimatorSpec(mode, loss=loss, train_op=step)
+
+    first = configured(tmp_path / "first", SMALL, SGD(RATE), model_fn).train(examples(), steps=3)
+    roots = {name.partition("/")[0] for name in first.get_variable_names()}
+    assert roots == {"beta1_power", "beta2_power", "dense", "global_step", "t"}
+    start = tf.estimator.WarmStartSettings(first.model_dir, ["t/", "dense/kernel:"])
+    for number, given in enumerate([first.model_dir, start]):
+        second = configured(tmp_path / str(number), SMALL, SGD(0), model_fn, warm_start_from=given)
+        found = saved(second.train(examples(), steps=1), name="t")
+        # By default only trainable variables are taken.
+        assert np.array_equal(found, saved(first, name="t")) == (given is start)
+
+
 def twice_differentiated(features, labels, mode, params):
     tf.gradients(features["x"], tf.trainable_variables())
     return regression()(features, labels, mode, params)
@@ -400,7 +444,6 @@ def given(features):
     return lambda params: tf.data.Dataset.from_tensors((features(), LABELS[:BATCH]))
 
 
-SMALL = tables.TableConfig(ROWS, WIDTH)
 FIRST = IDS[:BATCH]
 
 
