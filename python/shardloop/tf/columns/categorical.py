@@ -392,6 +392,8 @@ def categorical_column_with_vocabulary_file_v2(
         raise ValueError(f"the file_format of '{key}' is 'text' or '{_RECORDS}': {file_format!r}")
     if vocabulary_size is None:
         vocabulary_size = _count_words(key, path, file_format)
+        if not vocabulary_size:
+            raise ValueError(f"the vocabulary_file of '{key}' is empty: {path}")
     return VocabularyFileCategoricalColumn(
         checked_key(key),
         path,
