@@ -10,6 +10,7 @@ import collections
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 
 tf.flags.DEFINE_string("data", None, "a folder of neg/*.txt and pos/*.txt", required=True)
@@ -41,11 +42,10 @@ def read_reviews(folder: Path) -> tuple[Reviews, Reviews]:
 def dataset_of(reviews: Reviews, ids: dict[bytes, int]) -> tf.data.Dataset:
     """A sharded table takes ids, so words are looked up here. Unknown ones are dropped."""
     bags = [sorted(ids[word] for word in words if word in ids) for words, _ in reviews]
-    sparse = tf.SparseTensor(
-        [(row, place) for row, bag in enumerate(bags) for place in range(len(bag))],
-        tf.constant([number for bag in bags for number in bag], tf.int64),
-        [len(bags), max(map(len, bags))],
-    )
+    lengths = np.array([len(bag) for bag in bags])
+    used = np.arange(lengths.max()) < lengths[:, None]
+    values = np.array([number for bag in bags for number in bag], np.int64)
+    sparse = tf.SparseTensor(np.argwhere(used), values, used.shape)
     return tf.data.Dataset.from_tensor_slices(({"words": sparse}, [label for _, label in reviews]))
 
 
