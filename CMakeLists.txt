@@ -33,6 +33,7 @@ foreach(room core io ir graph ops compiler backend/cpu backend/hlo backend/pjrt
   add_subdirectory(src/${room})
 endforeach()
 add_subdirectory(src/dist/grpc)
+add_subdirectory(src/dist/mpi)
 
 if(SHARDLOOP_EXAMPLES)
   add_subdirectory(examples)

@@ -10,6 +10,7 @@ from typing import Any
 from shardloop import exports
 from shardloop.caller import user_line
 from shardloop.exports import Package
+from shardloop.hosts import host_count
 from shardloop.settings import DEFAULT_CORES, MAX_CORES, TPU_ADDRESS, VERSIONS, settings
 
 _ROOTS = ("tensorflow", *exports.ROOTS)
@@ -145,7 +146,7 @@ _finder = _Finder()
 def install(tf: int = 1, cores: int = DEFAULT_CORES) -> None:
     """Makes `tensorflow` and `tensorlayer` resolve to Shardloop, in this process alone.
 
-    `tf` is the dialect, 1 or 2, and `cores` the number of virtual TPU cores. Call it before
+    `tf` is the dialect, 1 or 2, and `cores` each host's virtual TPU cores. Call it before
     importing TensorFlow; a later call changes the choices for imports and sessions after it.
     """
     if tf not in VERSIONS:
@@ -162,7 +163,7 @@ def install(tf: int = 1, cores: int = DEFAULT_CORES) -> None:
         for name in [name for name in sys.modules if name.partition(".")[0] in _ROOTS]:
             del sys.modules[name]
         settings.use_v2_behavior(tf == 2)
-    settings.dialect, settings.cores = tf, cores
+    settings.dialect, settings.cores = tf, cores * host_count()
     os.environ.setdefault("COLAB_TPU_ADDR", TPU_ADDRESS)
     os.environ.setdefault("TPU_NAME", f"grpc://{TPU_ADDRESS}")
     if _finder not in sys.meta_path:

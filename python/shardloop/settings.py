@@ -12,7 +12,7 @@ TPU_ADDRESS = "shardloop.invalid:8470"
 @dataclass
 class Settings:
     dialect: int = 1
-    cores: int = DEFAULT_CORES
+    cores: int = DEFAULT_CORES  # Of all hosts.
     # The parts of TensorFlow 2's behaviour that a program can switch.
     integer_dimensions: bool = False
     resource_variables: bool = False

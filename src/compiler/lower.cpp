@@ -261,6 +261,7 @@ Vals Lowerer::lower_op(const Node& node, StateScope& scope) {
   const std::size_t count = node.outputs.size();
   ensure(results.size() == count + written.size(), "a lowering gives every output and write");
   for (std::size_t i = 0; i < written.size(); ++i) {
+    if (replicas <= 1) lowered_.written_by_host.insert(written[i]);
     scope.write(*written[i], fit(results[count + i], written[i]->state_info().shape));
   }
   results.resize(count);

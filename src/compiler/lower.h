@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "compiler/evaluator.h"
@@ -25,6 +26,9 @@ struct Request {
   std::vector<graph::Node*> targets;  ///< Run for their effects.
   std::vector<FedValue> feeds;
   int cores = 1;
+  /// How many hosts lower it, and whether a run of theirs makes the feeds the same on all.
+  int hosts = 1;
+  bool feeds_agree = false;
   /// Keys the random ops that have no seed.
   std::int64_t entropy = 0;
   std::function<bool(const graph::Node&)> is_initialized;
@@ -44,6 +48,8 @@ struct Lowered {
   std::vector<const graph::Node*> state;
   /// The program is right for only as long as these variables stay uninitialised.
   std::vector<const graph::Node*> uninitialized;
+  /// The variables that are written outside replicas, or by a single one.
+  std::set<const graph::Node*> written_by_host;
   std::uint8_t queue_use = 0;
 };
 

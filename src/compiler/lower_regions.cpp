@@ -463,13 +463,22 @@ Vals Lowerer::lower_replicate(const Node& node, StateScope& scope) {
             fit(value_of(node.inputs[replica * count + i]), region.params[i]->outputs[0]->shape);
       }
       values[i] = ir::on_each_replica(each);
+      // A replica's input comes from its own host, even if that gives all of them the same.
+      if (request_.hosts > 1 && values[i].type().replicas == 1 &&
+          may_differ_among_hosts(values[i])) {
+        values[i] = ir::convert(values[i], {values[i].dtype(), values[i].shape(), replicas});
+      }
     }
     return values;
   });
 
   Threaded state = take_state(node, scope);
   const std::size_t first_instr = lowered_.program.storage.size();
-  const Vals results = inline_region(region, params, state, scope);
+  Vals results;
+  {
+    const SharedCaptures shared(*this, region);
+    results = inline_region(region, params, state, scope);
+  }
   if (const auto found = node.attrs.find("cores"); found != node.attrs.end()) {
     blaming(node, [&] {
       use_assigned_cores(lowered_.program, first_instr, std::get<Dims>(found->second), replicas,

@@ -87,6 +87,18 @@ class Lowerer {
   ir::Vals lower_loop_row(const graph::Node& node, StateScope& scope);
   ir::Vals lower_replicate(const graph::Node& node, StateScope& scope);
 
+  // In lower_hosts.cpp.
+  /// While it lives, the first host's values stand in for those that a region captures.
+  struct SharedCaptures {
+    SharedCaptures(Lowerer& lowerer, const graph::Region& region);
+    ~SharedCaptures();
+    SharedCaptures(const SharedCaptures&) = delete;
+    SharedCaptures& operator=(const SharedCaptures&) = delete;
+
+    std::vector<std::pair<ir::Val*, ir::Val>> replaced;
+  };
+  bool may_differ_among_hosts(ir::Val value) const;
+
   const Request& request_;
   Lowered& lowered_;
   ir::Builder builder_;

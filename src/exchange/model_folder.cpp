@@ -19,6 +19,7 @@
 #include "runtime/session_access.h"
 #include "runtime/workspace.h"
 #include "shardloop/file_system.h"
+#include "shardloop/hosts.h"
 #include "shardloop/lookup.h"
 #include "shardloop/ops.h"
 
@@ -329,8 +330,10 @@ SavedModel load_saved_model(const std::string& folder, const LoadOptions& option
   }
 }
 
-void write_saved_model(const std::string& folder, Session& session, const Signatures& signatures,
-                       const WriteOptions& options) {
+namespace {
+
+void write_model_of_session(const std::string& folder, Session& session,
+                            const Signatures& signatures, const WriteOptions& options) {
   exchange::ModelWriter writer(folder);
   const Graph graph = runtime::SessionAccess::workspace(session)->graph();
   proto::MetaGraphDef meta;
@@ -371,6 +374,14 @@ void write_saved_model(const std::string& folder, Session& session, const Signat
                .stop = options.stop});
   }
   writer.publish();
+}
+
+}  // namespace
+
+void write_saved_model(const std::string& folder, Session& session, const Signatures& signatures,
+                       const WriteOptions& options) {
+  on_first_host([&] { write_model_of_session(folder, session, signatures, options); },
+                options.stop);
 }
 
 }  // namespace shardloop

@@ -33,6 +33,8 @@ struct Cell {
   /// Set at most once, to what `owned_residence` holds.
   std::atomic<Residence*> residence{nullptr};
   std::unique_ptr<Residence> owned_residence;
+  /// Set when a run of all hosts has left it so, and cleared by any claim to write it.
+  mutable std::atomic<bool> same_on_hosts{false};
 };
 
 /// A variable that belongs to the process instead of a session. Any graph can hold a handle to it,

@@ -19,6 +19,7 @@
 #include "io/paths.h"
 #include "io/tensor_proto.h"
 #include "shardloop/file_system.h"
+#include "shardloop/hosts.h"
 #include "shardloop/records.h"
 
 namespace shardloop {
@@ -57,10 +58,11 @@ class EventWriter::Impl {
  public:
   Impl(std::string folder, std::string suffix)
       : folder_(std::move(folder)), suffix_(std::move(suffix)) {
-    start_file();
+    if (writes_) start_file();
   }
 
   void add(std::string_view event) {
+    if (!writes_) return;
     const std::scoped_lock lock(mutex_);
     // Programs empty their model folders between runs.
     if (!records_ || !files().stat(path_)) start_file();
@@ -105,6 +107,7 @@ class EventWriter::Impl {
 
   std::string folder_;
   std::string suffix_;
+  bool writes_ = host_index() == 0;
   std::mutex mutex_;
   std::string path_;
   std::optional<RecordWriter> records_;

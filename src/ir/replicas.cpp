@@ -32,4 +32,12 @@ Val on_each_replica(const Vals& each) {
       {{each[0].dtype(), shape}})[0];
 }
 
+Vals exchange(HostMerge merge, Val x, int hosts) {
+  Type type = x.type();
+  if (merge == HostMerge::kJoin) type.shape = with_size(type.shape, 0, x.dims()[0] * hosts);
+  return x.builder().emit_exactly(
+      {.prim = Prim::kExchange, .operands = {x.id()}, .ints = {0, static_cast<int>(merge)}},
+      std::vector(merge == HostMerge::kEach ? hosts : 1, type));
+}
+
 }  // namespace shardloop::ir

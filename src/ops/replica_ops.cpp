@@ -5,6 +5,7 @@
 
 #include "ir/replicas.h"
 #include "ops/rules.h"
+#include "shardloop/hosts.h"
 
 namespace shardloop::ops {
 namespace {
@@ -79,6 +80,43 @@ void define_gather_op(OpTable& table) {
             return ir::of_each_replica(op[0], replicas);
           },
       .takes_dynamic = true,
+  });
+}
+
+// For the inputs that a strategy distributes.
+void define_host_ops(OpTable& table) {
+  const auto expect_outside = [](const Lowering& op) {
+    if (op.replicas > 0) invalid("{} must be outside a replicated computation", op.def().name);
+  };
+  table.push_back({
+      .name = "_FromFirstHost",
+      .inputs = {{"input", graph::kHeld}},
+      .infer = [](const OpUse& op) -> ValueInfos { return {{op.dtype(0), op.shape(0)}}; },
+      .gradient = no_gradient,
+      .lower =
+          [expect_outside](const Lowering& op) {
+            expect_outside(op);
+            return ir::exchange(ir::HostMerge::kFirst, op[0], 1);
+          },
+      .takes_dynamic = true,
+  });
+  table.push_back({
+      .name = "_FromEachHost",
+      .inputs = {{"input"}},
+      .attrs = {required("hosts", std::int64_t{1})},
+      .infer = [](const OpUse& op) -> ValueInfos {
+        const auto hosts = op.attr<std::int64_t>("hosts");
+        if (hosts != host_count()) invalid("there are {} hosts, not {}", host_count(), hosts);
+        if (!op.shape(0).is_static()) invalid("the shape must be known, but is {}", op.shape(0));
+        return {{op.dtype(0), with_axis(op.shape(0), 0, hosts)}};
+      },
+      .gradient = no_gradient,
+      .lower =
+          [expect_outside](const Lowering& op) {
+            expect_outside(op);
+            const Val row = ir::reshape(op[0], with_axis(op.shape(0), 0, 1));
+            return ir::exchange(ir::HostMerge::kJoin, row, host_count());
+          },
   });
 }
 
@@ -172,6 +210,7 @@ void define_system_op(OpTable& table, std::string_view name, const ValueInfos& o
 
 void define_replica_ops(OpTable& table) {
   define_gather_op(table);
+  define_host_ops(table);
   define_system_op(table, "ConfigureDistributedTPU", {{DType::kString, {}}});
   define_system_op(table, "ShutdownDistributedTPU", {});
   const graph::AttrDef dtypes = required("dtypes", std::vector<DType>());

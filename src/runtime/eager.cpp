@@ -5,12 +5,12 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <random>
 #include <string_view>
 #include <utility>
 #include <variant>
 
 #include "compiler/op_lowerer.h"
+#include "core/hosts.h"
 #include "core/key.h"
 #include "core/tensors.h"
 #include "ir/emit.h"
@@ -81,8 +81,7 @@ std::int64_t next_step(const Attrs& attrs) {
   const auto [entry, is_new] = state.steps.try_emplace(seeds, 0);
   // The stream without seeds starts anywhere, which keeps chance out of the cached programs.
   if (is_new && seeds.first == 0 && seeds.second == 0) {
-    std::random_device device;
-    entry->second = std::uniform_int_distribution<std::int64_t>(0, std::int64_t{1} << 62)(device);
+    entry->second = static_cast<std::int64_t>(common_entropy() >> 2U);
   }
   return entry->second++;
 }

@@ -8,6 +8,7 @@
 #include "graph/scopes.h"
 #include "ops/call.h"
 #include "runtime/limits.h"
+#include "shardloop/hosts.h"
 #include "shardloop/ops.h"
 #include "shardloop/queues.h"
 #include "shardloop/replicas.h"
@@ -114,9 +115,11 @@ void InfeedQueue::send_to(Dims cores) {
 std::vector<Value> InfeedQueue::dequeue(const Name& name) {
   const graph::CallScope scope(graph_, name, "dequeue");
   if (has_dequeue_) invalid("{}: this infeed already has its dequeue op", scope.describe());
-  if (replica_count(graph_) != options_.shards) {
+  // Each host may have an infeed of its own, of which one serves to dequeue.
+  const int replicas = replica_count(graph_);
+  if (replicas != options_.shards && replicas != options_.shards * host_count()) {
     invalid("{}: the infeed has {} shards, but the computation has {} replicas", scope.describe(),
-            options_.shards, replica_count(graph_));
+            options_.shards, replicas);
   }
   has_dequeue_ = true;
   return add_op(graph_, "InfeedDequeueTuple", {}, tuple_attrs(shard_specs_), scope.prefix())

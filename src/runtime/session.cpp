@@ -13,6 +13,7 @@
 #include "runtime/limits.h"
 #include "runtime/session_access.h"
 #include "runtime/workspace.h"
+#include "shardloop/hosts.h"
 
 namespace shardloop {
 
@@ -45,7 +46,10 @@ class Session::State {
         optimize_(options.optimize),
         target_(pjrt::Target::of(options.backend, options.dump_stablehlo)),
         workspace_(std::make_shared<runtime::Workspace>(graph, checked(options))),
-        programs_(options.cached_programs) {}
+        programs_(options.cached_programs) {
+    if (target_ == nullptr || host_count() == 1) return;
+    fail(ErrorCode::kUnimplemented, "only the native back end, 'cpu', runs on several hosts");
+  }
   ~State() { workspace_->close(); }
   State(const State&) = delete;
   State& operator=(const State&) = delete;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/op_lowerer.h"
+#include "runtime/host_tensors.h"
 #include "shardloop/topology.h"
 
 namespace shardloop::runtime {
@@ -49,8 +50,11 @@ void SessionHost::dequeue(ir::Queue queue, std::int64_t core, FunctionRef<void(c
   queues_.recycle(queue, core, std::move(item));
 }
 
-void SessionHost::exchange(const Dims& /*ints*/, const Item& /*own*/, Item& /*results*/) {
-  fail(ErrorCode::kFailedPrecondition, "there are no other hosts to exchange values with");
+void SessionHost::exchange(const Dims& ints, const Item& own, Item& results) {
+  Hosts* hosts = Hosts::current();
+  if (hosts == nullptr) fail(ErrorCode::kFailedPrecondition, "there are no other hosts here");
+  // It keeps the variables, since what it waits for does not need this host's.
+  runtime::exchange(*hosts, ints, own, results, [this] { poll(); });
 }
 
 }  // namespace shardloop::runtime

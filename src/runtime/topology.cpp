@@ -7,6 +7,7 @@
 #include "io/messages.h"
 #include "proto/topology.pb.h"
 #include "runtime/limits.h"
+#include "shardloop/hosts.h"
 #include "shardloop/ops.h"
 
 namespace shardloop {
@@ -46,7 +47,8 @@ Topology Topology::of_cores(int cores) {
     if (chips % side == 0) height = side;
   }
   const int width = chips / height;
-  Topology topology{{width, height, 1, per_chip}, 1, cores, {}};
+  const int tasks = cores % host_count() == 0 ? host_count() : 1;
+  Topology topology{{width, height, 1, per_chip}, tasks, cores / tasks, {}};
   for (int core = 0; core < cores; ++core) {
     const int chip = core / per_chip;
     topology.coordinates.insert(topology.coordinates.end(),

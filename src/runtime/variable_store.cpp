@@ -87,6 +87,9 @@ void VariableStore::Claim::acquire(const Patience& patience) {
     patience.check();
     queue.released.wait_for(lock, std::chrono::milliseconds(5));
   }
+  for (const CellUse& use : *uses_) {
+    if (use.writes) use.cell->same_on_hosts.store(false, std::memory_order_relaxed);
+  }
   lock.unlock();
   if (!for_host_) return;
   for (const CellUse& use : *uses_) {

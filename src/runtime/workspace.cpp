@@ -1,33 +1,32 @@
 #include "runtime/workspace.h"
 
 #include <algorithm>
-#include <random>
 #include <shared_mutex>
 #include <utility>
 
+#include "core/hosts.h"
 #include "graph/eager_link.h"
 #include "runtime/cluster_link.h"
 #include "runtime/device_run.h"
+#include "runtime/joint_run.h"
 #include "runtime/session_host.h"
 
 namespace shardloop::runtime {
-namespace {
-
-std::int64_t fresh_entropy() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::int64_t>()(device);
-}
-
-}  // namespace
 
 Workspace::Workspace(Graph graph, const SessionOptions& options)
     : graph_(std::move(graph)),
-      entropy_(fresh_entropy()),
+      entropy_(static_cast<std::int64_t>(common_entropy())),
+      own_entropy_(static_cast<std::int64_t>(own_entropy())),
       engine_(options.threads == 0 ? ThreadPool::shared()
                                    : std::make_shared<ThreadPool>(options.threads),
               options.optimize),
       queues_(monitor_, options.cores, options.queue_bytes) {
   if (options.target.empty()) return;
+  if (host_count() > 1) {
+    fail(ErrorCode::kUnimplemented,
+         "a host of a synchronous system cannot also use parameter servers; with SHARDLOOP_MPI=0, "
+         "each process runs by itself");
+  }
   cluster_ = link_to(options.target);
   store_.keep_in(cluster_->own_cells());
 }
@@ -37,21 +36,29 @@ graph::Resources& Workspace::resources() {
   return link != nullptr ? link->resources() : resources_;
 }
 
-compiler::Lowered Workspace::lower(compiler::Request request) {
+compiler::Lowered Workspace::lower(compiler::Request request,
+                                   std::shared_ptr<const JointRun>* joint) {
   request.cores = queues_.cores();
-  request.entropy = entropy_;
+  // A region that runs by itself belongs to a dataset, and so to one host's input.
+  request.entropy = request.region != nullptr ? own_entropy_ : entropy_.load();
+  request.hosts = request.region != nullptr ? 1 : host_count();
+  // A traced function may be given this host's own input.
+  request.feeds_agree = graph::Access::data(graph_).eager == nullptr;
   request.remote = cluster_.get();
   request.is_initialized = [this](const graph::Node& node) { return store_.is_initialized(node); };
   const std::shared_lock lock(graph::Access::data(graph_).mutex);
-  return compiler::lower(request, cpu::evaluate);
+  compiler::Lowered lowered = compiler::lower(request, cpu::evaluate);
+  const std::shared_ptr<const JointRun> planned = JointRun::plan(lowered, request, store_);
+  if (joint != nullptr) *joint = planned;
+  return lowered;
 }
 
 std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
                                                    const pjrt::Target* target) {
   request.static_stacks = target != nullptr;
   const bool is_region = request.region != nullptr;
-  compiler::Lowered lowered = lower(std::move(request));
   auto compiled = std::make_shared<Compiled>();
+  compiler::Lowered lowered = lower(std::move(request), &compiled->joint);
   for (std::size_t slot = 0; slot < lowered.state.size(); ++slot) {
     if (is_region && lowered.state[slot]->def->random) {
       compiled->cells.push_back(nullptr);
@@ -81,6 +88,17 @@ bool Workspace::is_current(const Compiled& compiled) {
 std::vector<Tensor> Workspace::execute(const Compiled& compiled, std::vector<std::byte*> parameters,
                                        const Patience& patience, Solo* solo) {
   if (compiled.on_device != nullptr) return run_on_device(*this, compiled, parameters, patience);
+  const auto own_part = [&](std::vector<std::byte*> feeds) {
+    return execute_own_part(compiled, std::move(feeds), patience, solo);
+  };
+  return compiled.joint != nullptr
+             ? compiled.joint->execute(std::move(parameters), patience, own_part)
+             : own_part(std::move(parameters));
+}
+
+std::vector<Tensor> Workspace::execute_own_part(const Compiled& compiled,
+                                                std::vector<std::byte*> parameters,
+                                                const Patience& patience, Solo* solo) {
   std::vector<std::int64_t> steps(compiled.cells.size() - compiled.uses.size(),
                                   solo != nullptr ? solo->step : 0);
   std::int64_t* next_step = steps.data();

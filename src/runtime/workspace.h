@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -20,6 +21,8 @@ namespace shardloop::runtime {
 
 class ClusterLink;
 
+class JointRun;
+
 /// A program, bound to a workspace's variables.
 struct Compiled {
   /// It has one of these two.
@@ -31,6 +34,8 @@ struct Compiled {
   std::vector<CellUse> uses;
   std::vector<const graph::Node*> uninitialized;
   std::uint8_t queue_use = 0;
+  /// Set if the other hosts run it too.
+  std::shared_ptr<const JointRun> joint;
 };
 
 /// What a caller keeps to run a region on its own thread alone, leaving the pool to others.
@@ -57,8 +62,9 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   graph::Resources& resources();
   LruCache<Compiled>& region_programs() { return region_programs_; }
 
-  /// These two fill in what `request` says of the session.
-  compiler::Lowered lower(compiler::Request request);
+  /// These two fill in what `request` says of the session, and give this host's part.
+  compiler::Lowered lower(compiler::Request request,
+                          std::shared_ptr<const JointRun>* joint = nullptr);
   /// Without a `target`, the program is for the native back end.
   std::shared_ptr<const Compiled> compile(compiler::Request request,
                                           const pjrt::Target* target = nullptr);
@@ -69,11 +75,18 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   std::vector<Tensor> execute(const Compiled& compiled, std::vector<std::byte*> parameters,
                               const Patience& patience, Solo* solo = nullptr);
 
+  /// Random ops without a seed draw the same on all hosts, except in programs compiled after this.
+  void draw_apart_from_other_hosts() { entropy_ = own_entropy_; }
+
   void close();
 
  private:
+  std::vector<Tensor> execute_own_part(const Compiled& compiled, std::vector<std::byte*> parameters,
+                                       const Patience& patience, Solo* solo);
+
   Graph graph_;
-  std::int64_t entropy_;
+  std::atomic<std::int64_t> entropy_;
+  std::int64_t own_entropy_;
   Engine engine_;
   /// Many, because elements of varying length need one for each length.
   LruCache<Compiled> region_programs_{1024};

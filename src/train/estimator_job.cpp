@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "core/hosts.h"
 #include "core/log.h"
 #include "core/pause.h"
 #include "core/tensors.h"
@@ -157,7 +158,11 @@ class EstimatorJob::Stepping final : public Hook {
     job_.stepper_failed_ = true;
     std::optional<Feeds> feeds = job_.stepper_->before_run(context.session, job_.round_);
     job_.stepper_failed_ = false;
-    if (!feeds) throw InputHasEnded();
+    // Without replicas each host trains by itself, but they save together.
+    const bool must_agree = job_.plan_.mode == Mode::kTrain && !job_.plan_.replicated;
+    if (must_agree ? on_any_host("waiting for input", !feeds, job_.round_.options.stop) : !feeds) {
+      throw InputHasEnded();
+    }
     return {.feeds = std::move(*feeds)};
   }
 
@@ -257,6 +262,7 @@ TrainResult EstimatorJob::train(const TrainOptions& options) {
   std::optional<HeldSignals> signals;
   if (options.saves_on_signal) signals.emplace(stage_.owns_interrupt());
   const auto interrupted = [&] { return signals && HeldSignals::pending(); };
+  const auto any_interrupted = [&] { return signals && HeldSignals::pending_on_any_host(); };
   std::optional<std::int64_t> last = options.max_steps;
   if (options.steps)
     last = step_ + std::min(*options.steps, kEndlessSteps - std::max<std::int64_t>(step_, 0));
@@ -283,7 +289,10 @@ TrainResult EstimatorJob::train(const TrainOptions& options) {
     taken = 0;
     began = Progress::Clock::now();
     const std::int64_t left = std::max<std::int64_t>(last ? *last - step_ : 1, 1);
-    return {.steps = plan_.replicated ? std::min(length.next(), left) : 1,
+    const std::int64_t steps = plan_.replicated ? std::min(length.next(), left) : 1;
+    // Hosts that time their loops would not all come to the same number.
+    return {.steps =
+                std::stoll(from_first_host("planning a loop", std::to_string(steps), options.stop)),
             .options = {.stop = options.stop},
             .give_up = signals ? signals->token() : std::stop_token(),
             .on_step = [&](double loss) {
@@ -295,7 +304,7 @@ TrainResult EstimatorJob::train(const TrainOptions& options) {
             }};
   };
   bool warned = false;
-  while (!monitored_->should_stop() && !interrupted() && (!last || step_ < *last)) {
+  while (!monitored_->should_stop() && !any_interrupted() && (!last || step_ < *last)) {
     const std::int64_t before = step_;
     if (!run(plan_round) || taken < round_.steps) break;
     length.record(taken, ended - began);
@@ -306,7 +315,7 @@ TrainResult EstimatorJob::train(const TrainOptions& options) {
   progress.finish();
   const bool asked = monitored_->should_stop();
   monitored_->close();
-  if (interrupted()) {
+  if (any_interrupted()) {
     stage_.tell(fmt::format("Training stopped at step {} for a signal", step_));
   } else if (!result.loss) {
     log_warning("Training made no steps. Perhaps the input is empty.");
@@ -443,7 +452,7 @@ bool EvaluationSchedule::after_save(std::int64_t step) {
 }
 
 bool EvaluationSchedule::at_end(std::int64_t step) {
-  if (HeldSignals::pending() || timer_.last_step() == step) return false;
+  if (HeldSignals::pending_on_any_host() || timer_.last_step() == step) return false;
   timer_.mark(step);
   return true;
 }

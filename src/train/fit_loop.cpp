@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "core/hosts.h"
 #include "core/log.h"
 
 namespace shardloop::keras {
@@ -48,16 +49,21 @@ class Stepper {
   }
 
   bool stop_requested() const {
-    return std::ranges::any_of(audience_->callbacks, &Callback::stop_requested);
+    return on_any_host("asking whether to stop",
+                       std::ranges::any_of(audience_->callbacks, &Callback::stop_requested));
   }
 
  private:
   std::optional<Batch> next() {
     Batches& batches = *pass_->batches;
-    std::optional<Batch> batch = batches.next();
+    const auto next_on_all_hosts = [&] {
+      std::optional<Batch> own = batches.next();
+      return on_any_host("waiting for input", !own) ? std::nullopt : own;
+    };
+    std::optional<Batch> batch = next_on_all_hosts();
     if (!batch && pass_->steps && batches.repeats() && passes_left_-- > 0) {
       batches.rewind();
-      batch = batches.next();
+      batch = next_on_all_hosts();
     }
     ran_out_ = !batch && (pass_->steps || done_ == 0);
     if (ran_out_) {

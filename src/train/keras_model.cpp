@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "core/hosts.h"
 #include "graph/scopes.h"
 #include "nn/keras_objectives.h"
 #include "nn/keras_updates.h"
@@ -48,7 +49,7 @@ class Model::State {
         options_(std::move(options)),
         graph_(seeded_graph(options_.seed)),
         session_(graph_, {.cores = options_.replicas}),
-        random_(options_.seed ? *options_.seed : std::random_device()()),
+        random_(options_.seed ? *options_.seed : common_entropy()),
         rule_{options_.optimizer},
         rate_(own_variable("learning_rate", options_.optimizer.learning_rate)),
         product_(own_variable("momentum_product", 1.0)),

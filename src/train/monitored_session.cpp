@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/hosts.h"
 #include "graph/node.h"
 #include "train/protocol_error.h"
 
@@ -141,6 +142,7 @@ std::vector<Tensor> MonitoredSession::attempt(const Fetches& fetches, const Feed
                                               const RunOptions& options) {
   const std::shared_ptr<Session> current = session();
   if (stopped_) throw ProtocolError("Run called even after should_stop requested.");
+  const std::int64_t meetings = Hosts::meetings_of_thread();
   RunContext context{*current, fetches, feeds};
   Fetches all_fetches = fetches;
   Feeds all_feeds = feeds;
@@ -157,6 +159,10 @@ std::vector<Tensor> MonitoredSession::attempt(const Fetches& fetches, const Feed
   std::vector<Tensor> results = current->run(all_fetches, all_feeds, all_options);
   for (std::size_t i = 0; i < hooks_.size(); ++i) {
     hooks_[i]->after_run(context, {results.begin() + starts[i], results.begin() + starts[i + 1]});
+  }
+  // A run that needed no other host may be one of a thread that feeds the replicas.
+  if (Hosts::meetings_of_thread() != meetings) {
+    context.stop = on_any_host("asking whether to stop", context.stop, options.stop);
   }
   if (context.stop) stopped_ = true;
   results.resize(fetches.list.size());

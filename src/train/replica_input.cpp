@@ -4,9 +4,11 @@
 #include <numeric>
 #include <utility>
 
+#include "core/pause.h"
 #include "core/shapes.h"
 #include "core/tensors.h"
 #include "graph/type_error.h"
+#include "runtime/host_tensors.h"
 #include "shardloop/ops.h"
 #include "shardloop/partition.h"
 #include "train/estimator_tables.h"
@@ -140,7 +142,9 @@ void ReplicaInput::add_enqueue(const std::vector<TensorSpec>& batch, const Dims&
   const int parts = plan_.broadcasts() ? 1 : plan_.replicas_per_batch();
   shard_specs_ = InfeedQueue(graph_, batch, {parts, axes}).shard_specs();
   std::vector<Operation> enqueues;
-  while (std::ssize(enqueues) < plan_.replicas) {
+  const int per_call = plan_.replicas / plan_.calls;
+  const int end = (plan_.first_own_call() + plan_.own_calls()) * per_call;
+  for (int replica = plan_.first_own_call() * per_call; replica < end;) {
     std::vector<Value>& slots = slots_.emplace_back();
     std::vector<std::vector<Value>> shards(parts);
     for (std::size_t i = 0; i < batch.size(); ++i) {
@@ -149,9 +153,10 @@ void ReplicaInput::add_enqueue(const std::vector<TensorSpec>& batch, const Dims&
           parts == 1 ? std::vector{slot} : split(slot, parts, axes.empty() ? 0 : axes[i]);
       for (int part = 0; part < parts; ++part) shards[part].push_back(pieces[part]);
     }
-    for (int i = 0; i < plan_.replicas_per_batch(); ++i) {
+    for (int i = 0; i < plan_.replicas_per_batch(); ++i, ++replica) {
+      if (!plan_.is_own(replica)) continue;
       Attrs attrs = queue_item_attrs(shard_specs_);
-      attrs["device_ordinal"] = std::int64_t{std::ssize(enqueues)};
+      attrs["device_ordinal"] = std::int64_t{plan_.queue_core(replica)};
       enqueues.push_back(add_op(graph_, "InfeedEnqueueTuple", shards[i % parts], attrs));
     }
   }
@@ -167,6 +172,21 @@ std::vector<Value> ReplicaInput::dequeue() const {
   return values;
 }
 
+std::optional<std::vector<Tensor>> ReplicaInput::draw(Session& session, const Fetches& source,
+                                                      const Round& round) const {
+  if (!plan_.shares_input()) return draw_batch(session, source, round);
+  // Whatever chance there is in the input, it is then one stream.
+  std::optional batch = std::vector<Tensor>(source.list.size());
+  if (plan_.host == 0) batch = draw_batch(session, source, round);
+  const std::stop_token& stop = round.options.stop;
+  if (on_any_host("sharing a batch", !batch, stop)) return std::nullopt;
+  for (Tensor& tensor : *batch) {
+    tensor = runtime::first_hosts_tensor(*Hosts::current(), tensor,
+                                         [&] { check_stop(stop, "the input"); });
+  }
+  return batch;
+}
+
 // Drawing and enqueueing are separate runs, since the end of the input would close the queues.
 bool ReplicaInput::send(Session& session, const Round& round) {
   const bool pads = plan_.mode == Mode::kPredict;
@@ -175,7 +195,7 @@ bool ReplicaInput::send(Session& session, const Round& round) {
   rows_.clear();
   std::size_t drawn = 0;
   for (; drawn < slots_.size(); ++drawn) {
-    auto batch = draw_batch(session, sources_[drawn / plan_.batches_per_call], round);
+    auto batch = draw(session, sources_[drawn / plan_.batches_per_call], round);
     if (!batch) break;
     const std::vector<Value>& slots = slots_[drawn];
     if (batch->size() > slots.size()) {
@@ -240,6 +260,8 @@ InputFeeder::InputFeeder(ReplicaInput& input, Session& session, const Round& rou
       most_ahead_(std::clamp<std::int64_t>(kMostBytesAhead / (input.bytes_per_core() + 1), 2,
                                            kMostStepsAhead)) {
   round_.options.stop = stop_.token();
+  // Only the loop's thread may talk to other hosts.
+  if (input.is_shared()) return;
   // A single step has nothing to overlap with.
   if (round_.steps == 1) {
     feed();
@@ -277,6 +299,7 @@ void InputFeeder::feed() {
 }
 
 bool InputFeeder::next() {
+  if (input_.is_shared()) return input_.send(session_, round_);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return sent_ > taken_ || ended_; });
   if (sent_ == taken_ || error_) return false;

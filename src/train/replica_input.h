@@ -16,7 +16,8 @@ namespace shardloop::train {
 
 class ReplicaInput {
  public:
-  /// Checks the pipelines, one for each call of the plan, and adds the host's end of the infeed.
+  /// Checks the pipelines, one for each of this host's calls, and adds the host's end of the
+  /// infeed.
   ReplicaInput(Graph graph, const ShardPlan& plan, const std::vector<Pipeline>& pipelines);
 
   /// Adds the replicas' end.
@@ -25,6 +26,8 @@ class ReplicaInput {
   /// Sends the replicas one step's input. False if there is not enough; in prediction, if there is
   /// none, since the rest is padded.
   bool send(Session& session, const Round& round);
+  /// Whether all hosts call `send` together, for batches that the first one draws.
+  bool is_shared() const { return plan_.shares_input(); }
   /// How many rows of each batch that `send` last drew were real. There may be fewer than a step's.
   const Dims& rows() const { return rows_; }
   int unused_batches() const { return unused_batches_; }
@@ -36,6 +39,8 @@ class ReplicaInput {
 
  private:
   void add_enqueue(const std::vector<TensorSpec>& batch, const Dims& axes);
+  std::optional<std::vector<Tensor>> draw(Session& session, const Fetches& source,
+                                          const Round& round) const;
 
   Graph graph_;
   ShardPlan plan_;

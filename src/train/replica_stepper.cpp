@@ -10,10 +10,13 @@
 #include <iterator>
 #include <utility>
 
+#include "core/hosts.h"
 #include "graph/build.h"
 #include "graph/scopes.h"
 #include "graph/stand_ins.h"
 #include "ops/step_report.h"
+#include "runtime/session_access.h"
+#include "runtime/workspace.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
 #include "train/estimator_tables.h"
@@ -88,7 +91,13 @@ class ReplicaStepper final : public Stepper {
     if (options.embeddings && !options.embeddings->features.empty()) {
       tables_.emplace(graph, stage, plan, *options.embeddings);
     }
-    for (int call = 0; call < plan.calls; ++call) {
+    if (plan.replicas < host_count()) {
+      fail(ErrorCode::kUnimplemented,
+           "each of the {} hosts needs a replica, but num_shards and num_cores_per_replica make {}",
+           host_count(), plan.replicas);
+    }
+    for (int own = 0; own < plan.own_calls(); ++own) {
+      const int call = plan.first_own_call() + own;
       const NameScope scope(graph,
                             fmt::format("input_pipeline_task{}/", call * plan.hosts / plan.calls));
       Pipeline& added = pipelines_.emplace_back(stage.input(plan.input_context(graph, call)));
@@ -102,7 +111,10 @@ class ReplicaStepper final : public Stepper {
     const auto loop = [&](const std::vector<Value>&) -> Results {
       return while_loop(graph, [](const auto& more) { return more[0]; }, step, {true}).ops[0];
     };
-    loop_ = replicate(graph, loop, std::vector<std::vector<Value>>(plan.replicas))[0].ops[0];
+    CoreAssignment cores;
+    for (int i = 0; plan.hosts > 1 && i < plan.replicas; ++i) cores.push_back({plan.queue_core(i)});
+    loop_ =
+        replicate_on(graph, cores, loop, std::vector<std::vector<Value>>(plan.replicas))[0].ops[0];
 
     for (const auto& [inner, variable] : kept_) {
       identity(variable, graph::stand_in_name(graph::Access::edge(inner)));
@@ -114,35 +126,14 @@ class ReplicaStepper final : public Stepper {
   }
 
   void start(Session& session, const RunOptions& options) override {
+    // The weights have their values. Input that is made of random ops must differ among hosts.
+    if (plan_.hosts > 1) runtime::SessionAccess::workspace(session)->draw_apart_from_other_hosts();
     session.run(initializers_, {}, options);
   }
 
   std::optional<Feeds> before_run(Session& session, const Round& round) override {
-    EitherStop stop(round.options.stop, {});
-    InputFeeder feeder(*input_, session, round, stop);
-    const RunOptions options{round.options.timeout, stop.token()};
     std::int64_t taken = 0;
-    // Thrown outside the loop, which would put its own name in the message.
-    std::exception_ptr error;
-    const auto answer = [&](double loss) {
-      try {
-        serve_step(session, taken++, round.feeds, options);
-        return round.on_step(loss) && taken < round.steps && feeder.next();
-      } catch (...) {
-        error = std::current_exception();
-        return false;
-      }
-    };
-    gate_->answer = answer;
-    try {
-      if (feeder.next()) session.run(loop_, round.feeds, options);
-    } catch (...) {
-      if (!error) error = std::current_exception();
-    }
-    gate_->answer = nullptr;
-    // If the input failed, that is what stopped the rest.
-    if (!error || stop.token().stop_requested()) feeder.finish();
-    if (error) std::rethrow_exception(error);
+    with_all_hosts("ending a loop", [&] { taken = run_loop(session, round); }, round.options.stop);
     return taken > 0 ? std::optional(Feeds()) : std::nullopt;
   }
 
@@ -155,6 +146,42 @@ class ReplicaStepper final : public Stepper {
   int unused_batches() const override { return input_->unused_batches(); }
 
  private:
+  // Gives the number of steps taken.
+  std::int64_t run_loop(Session& session, const Round& round) {
+    EitherStop stop(round.options.stop, {});
+    InputFeeder feeder(*input_, session, round, stop);
+    const RunOptions options{round.options.timeout, stop.token()};
+    std::int64_t taken = 0;
+    // Thrown outside the loop, which would put its own name in the message.
+    std::exception_ptr error;
+    const auto has_input = [&] {
+      return on_every_host("waiting for input", feeder.next(), round.options.stop);
+    };
+    const auto answer = [&](double loss) {
+      try {
+        serve_step(session, taken++, round.feeds, options);
+        const bool wanted = round.on_step(loss) && taken < round.steps;
+        return on_every_host("ending a step", wanted, round.options.stop) && has_input();
+      } catch (...) {
+        error = std::current_exception();
+        // The run tells the other hosts.
+        if (plan_.hosts > 1) throw;
+        return false;
+      }
+    };
+    gate_->answer = answer;
+    try {
+      if (has_input()) session.run(loop_, round.feeds, options);
+    } catch (...) {
+      if (!error) error = std::current_exception();
+    }
+    gate_->answer = nullptr;
+    // If the input failed, that is what stopped the rest.
+    if (!error || stop.token().stop_requested()) feeder.finish();
+    if (error) std::rethrow_exception(error);
+    return taken;
+  }
+
   // The body of the loop. Gives whether to go on.
   Value add_step(Stage& stage, ModelSpec& spec) {
     // Ops and variables have the names that they would have without replicas.
@@ -231,10 +258,11 @@ class ReplicaStepper final : public Stepper {
 
   void add_host_side(ModelSpec& spec) {
     std::vector<std::vector<Operand>> parts(outfeed_specs_.size());
-    for (int core = 0; core < plan_.replicas && !parts.empty(); ++core) {
-      const std::vector<Value> item = outfeed_dequeue(graph_, outfeed_specs_, core);
+    for (int replica = 0; replica < plan_.replicas && !parts.empty(); ++replica) {
+      const std::vector<Value> item =
+          outfeed_dequeue(graph_, outfeed_specs_, plan_.queue_core(replica));
       drains_.emplace_back(item[0].op());
-      if (core > 0 && plan_.broadcasts()) continue;
+      if (replica > 0 && plan_.broadcasts()) continue;
       for (std::size_t i = 0; i < item.size(); ++i) parts[i].emplace_back(item[i]);
     }
     auto next = parts.begin();

@@ -60,6 +60,7 @@ std::optional<std::string> Retention::resume(const std::string& folder) {
   const double now = seconds_since_1970();
   last_preserved = std::min(state->last_preserved, now);
   const std::vector<std::string> own = own_checkpoints(*state, folder);
+  kept.clear();
   for (std::size_t i = 0; i < state->times.size(); ++i) {
     const double time = std::min(state->times[i], now);
     if (time > last_preserved && std::ranges::count(own, state->all[i]) > 0) {

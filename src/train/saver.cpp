@@ -5,8 +5,10 @@
 #include <set>
 #include <shared_mutex>
 
+#include "core/hosts.h"
 #include "core/log.h"
 #include "core/tensors.h"
+#include "io/paths.h"
 #include "runtime/cluster_link.h"
 #include "runtime/session_access.h"
 #include "runtime/workspace.h"
@@ -179,16 +181,27 @@ std::string Saver::save(Session& session, const std::string& path, const SaveOpt
   std::string prefix = path;
   if (options.step)
     prefix += fmt::format("-{:0{}}", *options.step, state_->options.pad_step ? 8 : 1);
-  const std::scoped_lock one_at_a_time(state_->saving);
-  {
-    const CheckpointedCells cells(session, state_->variables, false, options.stop);
-    std::vector<KeyedTensor> tensors = cells.tensors();
-    tensors.insert(tensors.end(), options.extra.begin(), options.extra.end());
-    write_checkpoint(prefix, tensors, {state_->options.shards, cells.counters(), options.stop});
-  }
-  if (!options.state_file.empty()) {
-    const std::scoped_lock lock(state_->retention_mutex);
-    state_->retention.record(prefix, options.state_file, options.meta_suffix);
+  const auto write = [&] {
+    const std::scoped_lock one_at_a_time(state_->saving);
+    {
+      const CheckpointedCells cells(session, state_->variables, false, options.stop);
+      std::vector<KeyedTensor> tensors = cells.tensors();
+      tensors.insert(tensors.end(), options.extra.begin(), options.extra.end());
+      write_checkpoint(prefix, tensors, {state_->options.shards, cells.counters(), options.stop});
+    }
+    if (!options.state_file.empty()) {
+      const std::scoped_lock lock(state_->retention_mutex);
+      state_->retention.record(prefix, options.state_file, options.meta_suffix);
+    }
+    return prefix;
+  };
+  prefix = done_by_first_host("saving a checkpoint", write, options.stop);
+  if (host_index() > 0 && !options.state_file.empty()) {
+    // Only the first host knows what it has kept.
+    const std::string folder = io::folder_of(prefix);
+    if (const auto listed = read_checkpoint_state(folder, options.state_file)) {
+      Saver::recover_last_checkpoints(listed->all);
+    }
   }
   return prefix;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/hosts.h"
 #include "core/pause.h"
 #include "graph/scopes.h"
 #include "runtime/session_access.h"
@@ -78,19 +79,19 @@ void Scaffold::complete(const Graph& graph) {
 
 std::optional<std::string> train::restore_for_chief(Session& session, Saver* saver,
                                                     const RestoreOptions& options) {
-  if (options.folder.empty() && options.prefix.empty()) return std::nullopt;
   if (!options.folder.empty() && !options.prefix.empty()) {
     invalid("give a folder of checkpoints or one checkpoint, not both");
   }
-  if (saver == nullptr) invalid("the scaffold needs a saver to restore a checkpoint");
-  const auto state = options.prefix.empty() ? read_checkpoint_state(options.folder)
-                                            : CheckpointState{.latest = options.prefix};
-  if (!state) return std::nullopt;
-  saver->restore(session, state->latest, options.stop);
-  if (options.prefix.empty()) {
-    saver->recover_last_checkpoints(own_checkpoints(*state, options.folder));
+  const auto state = options.folder.empty() ? std::nullopt : read_checkpoint_state(options.folder);
+  const std::string latest = from_first_host("looking for a checkpoint",
+                                             state ? state->latest : options.prefix, options.stop);
+  if (saver == nullptr && !(latest.empty() && options.folder.empty())) {
+    invalid("the scaffold needs a saver to restore a checkpoint");
   }
-  return state->latest;
+  if (latest.empty()) return std::nullopt;
+  saver->restore(session, latest, options.stop);
+  if (state) saver->recover_last_checkpoints(own_checkpoints(*state, options.folder));
+  return latest;
 }
 
 std::optional<std::string> prepare_as_chief(Session& session, const Scaffold& scaffold,

@@ -170,6 +170,7 @@ ShardPlan plan_shards(const EstimatorOptions& options, Mode mode, int hosts) {
   plan.replicated = true;
   plan.input = input_of_mode(replicas, mode);
   plan.hosts = one_core ? 1 : hosts;
+  plan.host = host_index();
   divide_cores(plan, replicas, one_core ? 1 : options.session.cores);
   divide_batch(plan, batch);
   return plan;

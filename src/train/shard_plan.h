@@ -2,6 +2,7 @@
 
 // How an estimator's batches are divided among calls of its input function, and among replicas.
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <deque>
@@ -9,6 +10,7 @@
 #include <string_view>
 
 #include "shardloop/estimator.h"
+#include "shardloop/hosts.h"
 
 namespace shardloop::train {
 
@@ -19,6 +21,7 @@ struct ShardPlan {
   /// The one in force in this mode.
   InputMode input = InputMode::kPerHost;
   int hosts = 1;
+  int host = 0;  ///< This one.
   int replicas = 1;
   int cores_per_replica = 1;
   int calls = 1;
@@ -30,6 +33,14 @@ struct ShardPlan {
 
   bool broadcasts() const { return replicated && input == InputMode::kBroadcast; }
   int replicas_per_batch() const { return replicas / calls / batches_per_call; }
+  /// Whether the first host draws the input for all.
+  bool shares_input() const { return hosts > 1 && calls == 1; }
+  /// The calls that this host makes.
+  int first_own_call() const { return host * calls / hosts; }
+  int own_calls() const { return std::max(calls / hosts, 1); }
+  bool is_own(int replica) const { return replica * hosts / replicas == host; }
+  /// Whose queues a replica uses. It must be one of its host's cores.
+  int queue_core(int replica) const { return hosts > 1 ? replica * cores_per_replica : replica; }
   InputContext input_context(const Graph& graph, int call) const;
 };
 
@@ -41,7 +52,7 @@ void check_estimator_options(const EstimatorOptions& options);
 /// Sets the length of a loop from a count, or a time such as "90s", "5m" or "1h".
 void parse_loop_length(std::string_view text, ReplicaOptions& options);
 /// The session's cores are spread evenly over `hosts`.
-ShardPlan plan_shards(const EstimatorOptions& options, Mode mode, int hosts = 1);
+ShardPlan plan_shards(const EstimatorOptions& options, Mode mode, int hosts = host_count());
 void check_steps(const ShardPlan& plan, std::optional<std::int64_t> steps,
                  std::optional<std::int64_t> max_steps);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/host_tensors.h"
+
 namespace shardloop::keras {
 namespace {
 
@@ -31,11 +33,18 @@ bool takes_sizes(const StepForm& form, const Batch& batch) {
 }  // namespace
 
 Logs StepCache::operator()(const Batch& batch) {
+  if (host_count() == 1) return step_for(batch)(batch);
+  // Each host takes its rows of the whole batch, so they must be rows of the same one.
+  const Batch same = runtime::as_on_first_host("comparing a batch", batch);
+  return step_for(same)(same);
+}
+
+const StepCache::Step& StepCache::step_for(const Batch& batch) {
   const int replicas = replicas_for(batch, replicas_);
   std::vector<const StepForm*> near;
   for (const auto& [form, step] : steps_) {
     if (!differs_only_in_sizes(form, batch, replicas)) continue;
-    if (takes_sizes(form, batch)) return step(batch);
+    if (takes_sizes(form, batch)) return step;
     near.push_back(&form);
   }
   // Sizes that keep changing are left unknown, so that the model is not built again for each.
@@ -52,7 +61,7 @@ Logs StepCache::operator()(const Batch& batch) {
     form.shapes.emplace_back(std::move(sizes));
   }
   Step step = build_(form);
-  return steps_.emplace_back(std::move(form), std::move(step)).second(batch);
+  return steps_.emplace_back(std::move(form), std::move(step)).second;
 }
 
 }  // namespace shardloop::keras

@@ -30,6 +30,8 @@ class StepCache {
   Logs operator()(const Batch& batch);
 
  private:
+  const Step& step_for(const Batch& batch);
+
   int replicas_;
   Builder build_;
   std::vector<std::pair<StepForm, Step>> steps_;

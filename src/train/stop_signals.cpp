@@ -8,7 +8,10 @@
 #include <condition_variable>
 #include <csignal>
 #include <mutex>
+#include <string>
 #include <string_view>
+
+#include "core/hosts.h"
 
 namespace shardloop::train {
 namespace {
@@ -24,6 +27,8 @@ struct SignalHold {
   std::array<TakenSignal, 2> taken{{{SIGINT}, {SIGTERM}}};
   std::atomic<pid_t> process = 0;
   std::atomic<int> pending = 0;
+  // Another host's. It is kept apart, so that the same signal arriving here is not a second one.
+  std::atomic<int> relayed = 0;
 };
 
 constinit SignalHold signal_hold;
@@ -90,9 +95,21 @@ HeldSignals::~HeldSignals() {
     sigaction(taken.number, &taken.before, nullptr);
   }
   const int latest = signal_hold.pending.exchange(0);
+  const int relayed = signal_hold.relayed.exchange(0);
   if (undelivered || (number == 0 && latest != 0)) raise(latest);
+  if (latest == 0 && relayed != 0) raise(relayed);
 }
 
-bool HeldSignals::pending() { return signal_hold.pending != 0; }
+bool HeldSignals::pending() { return signal_hold.pending != 0 || signal_hold.relayed != 0; }
+
+bool HeldSignals::pending_on_any_host() {
+  Hosts* hosts = Hosts::current();
+  if (hosts == nullptr) return pending();
+  const std::string own(1, static_cast<char>(signal_hold.pending.load()));
+  for (const std::string& number : hosts->meet({"looking for signals"}, own, [] {})) {
+    if (number[0] != 0) signal_hold.relayed = static_cast<unsigned char>(number[0]);
+  }
+  return signal_hold.relayed != 0;
+}
 
 }  // namespace shardloop::train

@@ -17,6 +17,8 @@ class HeldSignals {
 
   /// Whether the process has a signal held back.
   static bool pending();
+  /// The same of any host, all of which call it. The others then hold that signal too.
+  static bool pending_on_any_host();
   /// Stopped soon after that, for waits.
   std::stop_token token() const { return source_.get_token(); }
 

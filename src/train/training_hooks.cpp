@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/hosts.h"
 #include "core/log.h"
 #include "core/pause.h"
 #include "core/tensors.h"
@@ -23,8 +24,8 @@ bool SecondOrStepTimer::is_due(std::int64_t step) const {
   if (!every_ || last_step_ == step) return false;
   if (!last_step_) return true;
   if (every_.steps) return step - *last_step_ >= *every_.steps;
-  return std::chrono::steady_clock::now() - last_time_ >=
-         std::chrono::duration<double>(*every_.seconds);
+  const std::chrono::duration<double> period(*every_.seconds);
+  return on_any_host("looking at a timer", std::chrono::steady_clock::now() - last_time_ >= period);
 }
 
 std::optional<SecondOrStepTimer::Elapsed> SecondOrStepTimer::mark(std::int64_t step) {

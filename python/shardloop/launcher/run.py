@@ -86,6 +86,8 @@ def run(script: str, arguments: Sequence[str], dialect: int | None, cores: int) 
     plural = "s" * (cores != 1)
     backend = os.environ.get("SHARDLOOP_BACKEND") or "cpu"
     where = f"{'CPU' if backend == 'cpu' else backend} back end, {cores} core{plural}"
+    if shardloop.host_count() > 1:
+        where += f" on each of {shardloop.host_count()} hosts"
     _say(f"TensorFlow {dialect} dialect ({VERSIONS[dialect]}), {where}")
     for piece in pieces:
         for notice in piece.notices:

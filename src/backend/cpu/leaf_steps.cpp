@@ -151,6 +151,17 @@ class TensorStep final : public Step {
     });
   }
 
+  void exchange(const Lane& lane) const {
+    Host::Item results(results_.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (!results_[i].type.is_dynamic()) results[i] = results_[i].load(lane);
+    }
+    lane.run.host.exchange(ints_, load(lane), results);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results_[i].type.is_dynamic()) results_[i].store(lane, results[i], true);
+    }
+  }
+
   void enqueue(const Lane& lane) const { lane.run.host.enqueue(queue(), core(lane), load(lane)); }
 
   void dequeue(const Lane& lane) const {
@@ -221,6 +232,7 @@ std::unique_ptr<Step> make_leaf_step(StepSource& source, const Instr& instr) {
     case Prim::kAssert: return with(&TensorStep::check);
     case Prim::kEnqueue: return with(&TensorStep::enqueue);
     case Prim::kDequeue: return with(&TensorStep::dequeue);
+    case Prim::kExchange: return with(&TensorStep::exchange);
     default: return std::make_unique<KernelStep>(source, instr);
   }
 }

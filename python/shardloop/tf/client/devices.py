@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from shardloop.exports import export
+from shardloop.hosts import host_count
 from shardloop.settings import settings
 from shardloop.tf.client import system
 
@@ -23,8 +24,9 @@ class LogicalDevice(NamedTuple):
 
 
 def _devices(device_type: str | None) -> list[tuple[str, str]]:
+    several = host_count() > 1
     return [
-        (device.name.rpartition("/")[2], device.device_type)
+        (device.name[1:] if several else device.name.rpartition("/")[2], device.device_type)
         for device in system.list_devices()
         if device_type in (None, device.device_type)
     ]

@@ -5,6 +5,7 @@ from collections.abc import MutableMapping
 from typing import Any, NamedTuple, Self
 
 from shardloop.exports import export
+from shardloop.hosts import host_count
 from shardloop.settings import TPU_ADDRESS, settings
 from shardloop.tf.framework.errors import UnimplementedError
 from shardloop.tf.train.cluster_spec import ClusterSpec
@@ -49,7 +50,7 @@ class DeviceAttributes(NamedTuple):
 
 
 def list_devices(target: str = "") -> list[DeviceAttributes]:
-    """The host and its virtual cores, which share the machine's memory; or a cluster's tasks."""
+    """Each host and its virtual cores, which share the machine's memory; or a cluster's tasks."""
     job = "tpu_worker" if is_tpu_target(target) else "localhost"
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if cluster := clusters.get(target):
@@ -58,9 +59,11 @@ def list_devices(target: str = "") -> list[DeviceAttributes]:
             for name in cluster.jobs
             for task in cluster.task_indices(name)
         ]
-    devices = [("CPU", 0), *(("TPU", core) for core in range(settings.cores)), ("TPU_SYSTEM", 0)]
+    cores = range(settings.cores // host_count())
+    devices = [("CPU", 0), *(("TPU", core) for core in cores), ("TPU_SYSTEM", 0)]
     return [
-        DeviceAttributes(f"/job:{job}/replica:0/task:0/device:{kind}:{index}", kind, memory)
+        DeviceAttributes(f"/job:{job}/replica:0/task:{task}/device:{kind}:{index}", kind, memory)
+        for task in range(host_count())
         for kind, index in devices
     ]
 
@@ -121,4 +124,4 @@ class TPUClusterResolver:
     def num_accelerators(
         self, task_type: Any = None, task_id: Any = None, config_proto: Any = None
     ) -> dict[str, int]:
-        return {"TPU": settings.cores}
+        return {"TPU": settings.cores // host_count()}

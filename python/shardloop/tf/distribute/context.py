@@ -146,7 +146,7 @@ class Options:
     def __init__(self, *args: Any, **options: Any) -> None:
         mode = options.get("experimental_replication_mode")
         if mode is not None:
-            raise NotImplementedError("there is one input pipeline, so no replication mode")
+            raise NotImplementedError("each host has one input pipeline, so no replication mode")
         vars(self).update(options)
 
 

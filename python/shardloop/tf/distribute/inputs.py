@@ -8,11 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.distribute.values import regroup
+from shardloop.tf.distribute.host_inputs import (
+    HostShares,
+    from_first_host,
+    on_every_host,
+    with_stand_ins,
+)
+from shardloop.tf.distribute.values import map_distributed, regroup
 from shardloop.tf.framework import Tensor, TensorShape, add_op, errors, get_static_value, nest, op
 from shardloop.tf.framework.control_flow import cond
 from shardloop.tf.framework.eager import executing_eagerly
+from shardloop.tf.framework.function import Function
 from shardloop.tf.framework.specs import TensorSpec
 
 _INFINITE = -1
@@ -37,10 +45,14 @@ def _split(batch: Tensor, replicas: int) -> list[Tensor]:
 class DistributedDataset:
     """If it `splits`, each element is cut up for the replicas; otherwise each takes a whole one."""
 
-    def __init__(self, dataset: Any, replicas: int, splits: bool) -> None:
+    def __init__(self, dataset: Any, strategy: Any, splits: bool) -> None:
         if not hasattr(dataset, "element_spec"):
             raise TypeError(f"a strategy distributes a tf.data.Dataset, not {dataset!r}")
+        replicas: int = strategy.num_replicas_in_sync
         self.dataset, self.replicas, self.splits = dataset, replicas, splits
+        self.hosts: int = strategy._hosts
+        unchanged = Function(lambda x: x)
+        self.gather = lambda shares: strategy.run(unchanged, (shares,))
         for spec in nest.flatten(dataset.element_spec) if splits and replicas > 1 else []:
             if not isinstance(spec, TensorSpec):
                 raise NotImplementedError(
@@ -61,9 +73,13 @@ class DistributedDataset:
     def fills_every_step(self) -> bool:
         """Whether whole elements are known never to run out within a step."""
         count = get_static_value(self.dataset.cardinality())
-        return count is not None and (
-            count == _INFINITE or (count >= 0 and count % self.replicas == 0)
+        fills = count is not None and (
+            count == _INFINITE or (count >= 0 and count % (self.replicas // self.hosts) == 0)
         )
+        return not self.on_any_host(not fills)
+
+    def on_any_host(self, holds: bool) -> bool:
+        return _core.on_any_host("waiting for input", holds) if self.hosts > 1 else holds
 
     @property
     def element_spec(self) -> Any:
@@ -103,34 +119,63 @@ class DistributedIterator:
             raise StopIteration from None
 
     def get_next(self, name: str | None = None) -> Any:
-        return self._shared_out(self._iterator.get_next())
+        return self._step(self._iterator.get_next)
 
     def get_next_as_optional(self) -> _OptionalStep:
-        return _OptionalStep(self._iterator.get_next_as_optional(), self._shared_out)
+        first = self._iterator.get_next_as_optional()
+        has_value = first.has_value()
+        if self._source.hosts > 1:
+            has_value = on_every_host(has_value)
+        return _OptionalStep(has_value, lambda: self._step(first.get_value))
 
-    def _shared_out(self, element: Any) -> Any:
-        """The values of the step that starts with `element`."""
+    def _step(self, first: Callable[[], Any]) -> Any:
+        """The values of the step that starts with the element that `first` gives."""
         source = self._source
         if source.replicas == 1:
-            return element
+            return first()
+        parts = self._drawn(first)
         if source.splits:
-            columns = (_split(batch, source.replicas) for batch in nest.flatten(element))
-            parts = [nest.pack_sequence_as(element, row) for row in zip(*columns, strict=True)]
+            batches = nest.flatten(parts[0])
+            if source.hosts > 1:
+                # Each host takes its rows of the whole batch, so they must be rows of the same one.
+                batches = [from_first_host(batch) for batch in batches]
+            columns = (_split(batch, source.replicas) for batch in batches)
+            parts = [nest.pack_sequence_as(parts[0], row) for row in zip(*columns, strict=True)]
+        if source.splits or source.hosts == 1:
+            step = regroup(parts)
         else:
-            parts = [element, *(self._next_or_empty(element) for _ in range(source.replicas - 1))]
-        step = regroup(parts)
+            step = map_distributed(
+                regroup(with_stand_ins(parts)), lambda x: HostShares(x.values, source.gather)
+            )
         for value in nest.flatten(step):
-            sizes: list[Any] = [
-                getattr(part, "shape", TensorShape(None)).sizes for part in value.values
-            ]
-            if isinstance(value.values[0], Tensor) and all(sizes) and sizes[-1][0] is None:
+            each = value._components()
+            sizes: list[Any] = [getattr(part, "shape", TensorShape(None)).sizes for part in each]
+            if isinstance(each[0], Tensor) and all(sizes) and sizes[-1][0] is None:
                 value.usual_rows = source.usual_rows
         return step
 
-    def _next_or_empty(self, like: Any) -> Any:
+    def _drawn(self, first: Callable[[], Any]) -> list[Any]:
+        """This host's elements for a step. The input ends for all hosts when it does for one."""
+        source = self._source
+        more = 0 if source.splits else source.replicas // source.hosts - 1
+        fills = more == 0 or source.fills_every_step
+        # In a graph, the run tells the other hosts.
+        tells = source.hosts > 1 and executing_eagerly()
+        try:
+            element = first()
+            elements = [element, *(self._next_or_empty(element, fills) for _ in range(more))]
+        except errors.OutOfRangeError:
+            if tells:
+                source.on_any_host(True)
+            raise
+        if tells and source.on_any_host(False):
+            raise errors.OutOfRangeError(None, None, "the input has ended on another host")
+        return elements
+
+    def _next_or_empty(self, like: Any, fills: bool) -> Any:
         """The replicas for which the data ran out in the last step get batches without rows."""
         batched = all(isinstance(x, Tensor) and x.shape.rank for x in nest.flatten(like))
-        if not batched or self._source.fills_every_step:
+        if not batched or fills:
             return self._iterator.get_next()
         found = self._iterator.get_next_as_optional()
         return cond(
@@ -142,9 +187,11 @@ class DistributedIterator:
 
 
 class _OptionalStep:
-    def __init__(self, first: Any, share_out: Callable[[Any], Any]) -> None:
-        self.has_value = first.has_value
-        self._first, self._share_out = first, share_out
+    def __init__(self, has_value: Tensor, value: Callable[[], Any]) -> None:
+        self._has_value, self._value = has_value, value
+
+    def has_value(self, name: str | None = None) -> Tensor:
+        return self._has_value
 
     def get_value(self, name: str | None = None) -> Any:
-        return self._share_out(self._first.get_value())
+        return self._value()

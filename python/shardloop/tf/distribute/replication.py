@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shardloop import _core
+from shardloop.tf.distribute.host_inputs import on_every_host
 from shardloop.tf.distribute.values import PerReplica, map_distributed, regroup
 from shardloop.tf.framework import Operation, Tensor, TensorShape, convert_to_tensor, nest, op
 from shardloop.tf.framework.control_flow import cond
@@ -38,8 +39,9 @@ def _leaves(structure: Any) -> list[Any]:
 def _of_usual_size(value: PerReplica) -> PerReplica:
     if value.usual_rows is None:
         return value
-    shape = TensorShape([value.usual_rows]).concatenate(value.values[0].shape[1:])
-    return PerReplica(op("PlaceholderWithDefault", x, shape=shape) for x in value.values)
+    parts = value._components()
+    shape = TensorShape([value.usual_rows]).concatenate(parts[0].shape[1:])
+    return PerReplica(op("PlaceholderWithDefault", x, shape=shape) for x in parts)
 
 
 def replicate(
@@ -50,13 +52,13 @@ def replicate(
         op("Equal", op("Shape", batch)[0], leaf.usual_rows)
         for leaf in nest.flatten(arguments)
         if isinstance(leaf, PerReplica) and leaf.usual_rows is not None
-        for batch in leaf.values
+        for batch in leaf._components()
     ]
     if not tests:
         return _replicate(function, arguments, replicas, on_read)
     # Shapes that depend on the data are run op by op, so whole batches get a branch of their own.
     return cond(
-        op("All", tests, 0),
+        on_every_host(op("All", tests, 0)),
         lambda: _replicate(function, map_distributed(arguments, _of_usual_size), replicas, on_read),
         lambda: _replicate(function, arguments, replicas, on_read),
         strict=True,
@@ -70,11 +72,14 @@ def _replicate(
     columns = []
     for leaf in nest.flatten(arguments):
         if isinstance(leaf, PerReplica):
-            columns += [_alike([*parts]) for parts in zip(*map(_leaves, leaf.values), strict=True)]
+            each = map(_leaves, leaf._components())
+            columns += [_alike([*parts]) for parts in zip(*each, strict=True)]
     form = []
 
     def computation(parameters: list[Tensor]) -> tuple[list[Tensor], list[Operation]]:
-        args, kwargs = map_distributed(arguments, lambda x: _with_leaves(x.values[0], parameters))
+        args, kwargs = map_distributed(
+            arguments, lambda x: _with_leaves(x._components()[0], parameters)
+        )
         try:
             for variable, value in zip(on_read, parameters, strict=True):
                 variable._copies.apart_in = graph

@@ -9,6 +9,7 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.hosts import host_count, host_index
 from shardloop.settings import settings
 from shardloop.tf.client.system import TPUClusterResolver
 from shardloop.tf.distribute import context
@@ -38,6 +39,10 @@ class Strategy:
                 f"are, not {len(devices)}"
             )
         self.num_replicas_in_sync = len(devices)
+        # Each host runs a lone replica by itself.
+        self._hosts = host_count() if len(devices) > 1 else 1
+        if len(devices) % self._hosts != 0:
+            raise ValueError(f"{len(devices)} replicas cannot be spread over {self._hosts} hosts")
         self.extended = StrategyExtended(self, tuple(devices))
         self._on_read: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -67,10 +72,11 @@ class Strategy:
             raise RuntimeError("strategy.run cannot be called inside a replica")
         arguments = tuple(args), kwargs or {}
         for leaf in nest.flatten(arguments):
-            if isinstance(leaf, PerReplica) and len(leaf.values) != self.num_replicas_in_sync:
+            given = len(leaf._components()) if isinstance(leaf, PerReplica) else None
+            if given not in (None, self.num_replicas_in_sync):
                 raise ValueError(
                     f"there are {self.num_replicas_in_sync} replicas, but an argument has "
-                    f"{len(leaf.values)} values"
+                    f"{given} values"
                 )
         with self.scope():
             if self.num_replicas_in_sync == 1:
@@ -172,14 +178,15 @@ class Strategy:
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
         """Each element is a global batch, which is split among the replicas."""
-        return DistributedDataset(dataset, self.num_replicas_in_sync, splits=True)
+        return DistributedDataset(dataset, self, splits=True)
 
     def distribute_datasets_from_function(
         self, dataset_fn: Callable[[InputContext], Any], options: Any = None
     ) -> Any:
-        """Each element is one replica's batch. There is one host, so one pipeline."""
-        dataset = dataset_fn(InputContext(num_replicas_in_sync=self.num_replicas_in_sync))
-        return DistributedDataset(dataset, self.num_replicas_in_sync, splits=False)
+        """Each element is one replica's batch. Each host has a pipeline of its own."""
+        hosts = self._hosts
+        place = InputContext(hosts, host_index() % hosts, self.num_replicas_in_sync)
+        return DistributedDataset(dataset_fn(place), self, splits=False)
 
     experimental_distribute_datasets_from_function = distribute_datasets_from_function
 

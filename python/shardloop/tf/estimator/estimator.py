@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.hosts import on_first_host
 from shardloop.settings import settings
 from shardloop.tf.client.config import ConfigProto
 from shardloop.tf.estimator.cluster import start_server
@@ -82,7 +83,7 @@ def _completed_config(config: Any, model_dir: Any) -> RunConfig:
         )
     model_dir = model_dir or config.model_dir
     if not model_dir:
-        model_dir = tempfile.mkdtemp()
+        model_dir = on_first_host(tempfile.mkdtemp)()
         get_logger().warning("Using temporary folder as model directory: %s", model_dir)
     session_config = config.session_config or ConfigProto(allow_soft_placement=True)
     return config.replace(model_dir=model_dir, session_config=session_config)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shardloop.exports import export
+from shardloop.hosts import on_first_host
 from shardloop.tf.estimator.estimator import Estimator
 from shardloop.tf.estimator.exporting import versions_in
 from shardloop.tf.estimator.functions import fn_args
@@ -37,6 +38,7 @@ class _ModelExporter(Exporter):
     def _is_due(self, estimator: Estimator, folder: str, result: Any, final: bool) -> bool:
         return True
 
+    @on_first_host
     def export(
         self,
         estimator: Estimator,

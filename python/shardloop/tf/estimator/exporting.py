@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from shardloop.exports import export
+from shardloop.hosts import on_first_host
 from shardloop.tf.client.session import Session
 from shardloop.tf.estimator.specs import EstimatorSpec, ModeKeys
 from shardloop.tf.files import gfile
@@ -153,6 +154,7 @@ def _checkpoint_to_export(estimator: Any, given: Any) -> str:
     return (gfile.isdir(start) and latest_checkpoint(start)) or start
 
 
+@on_first_host
 def export_graphs(
     estimator: Any,
     export_dir_base: Any,

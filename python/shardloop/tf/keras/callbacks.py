@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from shardloop import _core, exports
+from shardloop.hosts import on_first_host
 from shardloop.tf.framework import nest
 from shardloop.tf.framework.eager import eager_mode
 from shardloop.tf.keras import state
@@ -426,10 +427,12 @@ class CSVLogger(Callback):
         with exports.find(2, "io.gfile.GFile")(self.filename, mode) as file:
             file.write(text.getvalue())
 
+    @on_first_host
     def on_train_begin(self, logs: Any = None) -> None:
         self._write("a" if self.append else "w", [])
         self._has_header = exports.find(2, "io.gfile.stat")(self.filename).length > 0
 
+    @on_first_host
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs = logs or {}
         if self.keys is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from shardloop import exports
 from shardloop.exports import export
+from shardloop.hosts import on_first_host
 from shardloop.settings import VERSIONS
 from shardloop.tf.framework import nest
 from shardloop.tf.keras import optimizers, state
@@ -65,6 +66,7 @@ def check_can_save(model: Model, path: str, weights_only: bool, save_format: Any
         _h5py()
 
 
+@on_first_host
 def _write_hdf5(path: str, overwrite: bool, fill: Callable[[Any], None]) -> None:
     """The old file stays until the new one is whole."""
     if not overwrite and _gfile("exists")(path):

@@ -6,6 +6,7 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.hosts import on_first_host
 from shardloop.tf.framework import Graph, GraphKeys, Operation, Tensor, get_default_graph, state
 from shardloop.tf.framework.control_flow import group
 from shardloop.tf.framework.errors import AlreadyExistsError
@@ -18,6 +19,7 @@ from shardloop.tf.train.saver import Saver
 class SavedModelBuilder:
     """The folder appears when `save` is called, and not before. Devices are never written."""
 
+    @on_first_host
     def __init__(self, export_dir: Any) -> None:
         self._export_dir = export_dir
         try:
@@ -26,6 +28,7 @@ class SavedModelBuilder:
             raise AssertionError(f"Export directory already exists: {error.message}") from None
         self._stored: set[str] | None = None
 
+    @on_first_host
     def add_meta_graph_and_variables(
         self,
         sess: Any,
@@ -48,6 +51,7 @@ class SavedModelBuilder:
             self._add(sess.graph, tags, signature_def_map, assets_collection, init_op, saver)
         self._stored = {key for key, *_ in saver._parts}
 
+    @on_first_host
     def add_meta_graph(
         self,
         tags: Any,
@@ -91,6 +95,7 @@ class SavedModelBuilder:
         rest = meta.SerializeToString()
         self._writer.add(graph, rest, *meta_graphs.saved_by(saver), list(assets or ()))
 
+    @on_first_host
     def save(self, as_text: bool = False) -> bytes:
         return os.fsencode(self._writer.publish(bool(as_text)))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import Deferred, export, mirror
+from shardloop.hosts import on_first_host
 from shardloop.tf import protos
 from shardloop.tf.files import gfile
 from shardloop.tf.framework import Graph, Operation, Tensor, convert_to_tensor, get_default_graph
@@ -36,6 +37,7 @@ def text_of(name: Any) -> str:
     return name.decode() if isinstance(name, bytes) else str(name)
 
 
+@on_first_host
 def write_message(message: Any, path: str, as_text: bool) -> None:
     from google.protobuf import text_format
 
@@ -62,6 +64,7 @@ def beside_training(path: str) -> Iterator[None]:
         get_logger().warning("%s was not written: %s", path, error)
 
 
+@on_first_host
 def write_training_graph(graph: Graph, folder: str) -> None:
     path = posixpath.join(folder, "graph.pbtxt")
     with beside_training(path):

@@ -171,5 +171,7 @@ class PartitionedInfeedQueue(InfeedQueue):
     ) -> list[Operation]:
         replicas = self._assignment.lookup_replicas(self._host, 0)
         return super().generate_enqueue_ops(
-            sharded_inputs, lambda shard: self._assignment.tpu_ordinal(replicas[shard])
+            sharded_inputs,
+            lambda shard: self._assignment.tpu_ordinal(replicas[shard]),
+            lambda shard: self._assignment.host_device(replicas[shard]),
         )

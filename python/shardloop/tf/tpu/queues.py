@@ -6,6 +6,8 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.hosts import host_count
+from shardloop.settings import settings
 from shardloop.tf.framework import (
     DType,
     Graph,
@@ -27,8 +29,8 @@ from shardloop.tf.tpu.calling import refuse
 class InfeedQueue:
     """Builds the two ends of an infeed, each once. Its shapes are those of a global batch.
 
-    Its settings can change until the first end is built. There is one host, so a
-    `placement_function` has nothing to choose.
+    Its settings can change until the first end is built. A core's number counts from the start
+    of the host that its op is placed on.
     """
 
     def __init__(
@@ -126,10 +128,16 @@ class InfeedQueue:
         graph = get_default_graph()
         return _core.infeed_dequeue(graph, self._queue(graph), f"{self._name}/dequeue")
 
-    def _cores(self, tpu_ordinal_function: Callable[[int], int] | None) -> list[int]:
+    def _cores(self, tpu_ordinal_function: Callable[[int], int] | None, place: Any) -> list[int]:
         shards = range(self.number_of_shards)
         given = map(tpu_ordinal_function or int, shards)
-        return [shard if core == -1 else core for shard, core in enumerate(given)]
+        cores = [shard if core == -1 else core for shard, core in enumerate(given)]
+        if host_count() == 1:
+            return cores
+        for shard in shards:
+            with get_default_graph().device(place(shard) if place else ""):
+                cores[shard] = _core_number(cores[shard])
+        return cores
 
     def generate_enqueue_ops(
         self,
@@ -142,7 +150,7 @@ class InfeedQueue:
         with graph.as_default():
             shards = [[convert_to_tensor(x) for x in shard] for shard in sharded_inputs]
         self.set_configuration_from_sharded_input_tensors(shards)
-        cores = self._cores(tpu_ordinal_function)
+        cores = self._cores(tpu_ordinal_function, placement_function)
         return _enqueues(_core.infeed_enqueue(graph, self._queue(graph), shards, cores, self._name))
 
     def split_inputs_and_generate_enqueue_ops(
@@ -155,7 +163,9 @@ class InfeedQueue:
         """An op for each shard, which sends its part of a global batch."""
         if tpu_ordinal_function is None and device_assignment is not None:
             tpu_ordinal_function = device_assignment.tpu_ordinal
-        cores = self._cores(tpu_ordinal_function)
+        if placement_function is None and device_assignment is not None:
+            placement_function = device_assignment.host_device
+        cores = self._cores(tpu_ordinal_function, placement_function)
         graph = graph_of(inputs)
         with graph.as_default():
             batch = [convert_to_tensor(x) for x in inputs]
@@ -170,11 +180,17 @@ def _enqueues(group: Operation) -> list[Operation]:
 
 
 def _core_number(device_ordinal: int) -> int:
-    """Without a number, a host op uses the core that it is placed on."""
-    if device_ordinal >= 0:
+    """In the whole system. Without a number, a host op uses the core that it is placed on."""
+    hosts = host_count()
+    if device_ordinal >= 0 and hosts == 1:
         return device_ordinal
     device = DeviceSpec.from_string(no_op("placement").device)
-    return (device.device_index or 0) if device.device_type == "TPU" else 0
+    if device_ordinal < 0:
+        device_ordinal = (device.device_index or 0) if device.device_type == "TPU" else 0
+    each = settings.cores // hosts
+    # A program that was written for one host numbers all cores from its start.
+    is_within_host = hosts > 1 and device_ordinal < each
+    return device_ordinal + (device.task or 0) * each * is_within_host
 
 
 def _item(dtypes: Sequence[Any], shapes: Sequence[Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.hosts import on_first_host
 from shardloop.tf import protos
 from shardloop.tf.framework import DType, Graph, GraphKeys, dtypes, get_default_graph
 from shardloop.tf.framework.errors import InvalidArgumentError, NotFoundError
@@ -147,6 +148,7 @@ def get_checkpoint_mtimes(checkpoint_prefixes: Iterable[Any]) -> list[float]:
 
 
 @export(v1=["train.remove_checkpoint"])
+@on_first_host
 def remove_checkpoint(
     checkpoint_prefix: Any, checkpoint_format_version: int = 2, meta_graph_suffix: str = "meta"
 ) -> None:
@@ -199,6 +201,7 @@ def generate_checkpoint_state_proto(
 
 
 @export(v1=["train.update_checkpoint_state"])
+@on_first_host
 def update_checkpoint_state(
     save_dir: Any,
     model_checkpoint_path: Any,

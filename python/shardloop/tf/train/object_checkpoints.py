@@ -14,6 +14,7 @@ import numpy as np
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.hosts import host_index, on_first_host
 from shardloop.tf import protos
 from shardloop.tf.framework import dtypes, init_scope
 from shardloop.tf.framework.defaults import session_for
@@ -455,7 +456,9 @@ class CheckpointManager:
         count = self.checkpoint._count_save()
         number = count if checkpoint_number is None else _integer(checkpoint_number)
         prefix = self.checkpoint.write(f"{self._prefix}-{number}", options)
-        self._retention.record(prefix, STATE_FILE, "meta")
+        on_first_host(self._retention.record)(prefix, STATE_FILE, "meta")
+        if host_index() > 0:
+            self._retention.resume(self.directory)
         self.latest_checkpoint = prefix
         return prefix
 

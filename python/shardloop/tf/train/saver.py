@@ -10,6 +10,7 @@ import numpy as np
 
 from shardloop import _core
 from shardloop.exports import Deferred, export
+from shardloop.hosts import on_first_host
 from shardloop.tf import protos
 from shardloop.tf.client.session import BaseSession
 from shardloop.tf.files import gfile
@@ -173,6 +174,7 @@ class Saver:
             self._write_meta_graph(sess.graph, f"{prefix}.{meta_graph_suffix}")
         return prefix
 
+    @on_first_host
     def _write_meta_graph(self, graph: Any, path: str) -> None:
         from shardloop.tf.saved_model import graphs, meta_graphs
 
