@@ -14,6 +14,7 @@ import tensorflow.compat.v2 as tf2
 from tensorflow.contrib import tpu
 
 from accelerators import ONE, TWO, needs_plugin, on
+from shardloop import _core
 
 pytestmark = needs_plugin
 SIZE = 1024
@@ -293,3 +294,12 @@ def test_the_commands(tmp_path):
         done = command("run", *options, script)
         assert (done.returncode, done.stdout) == (2, "")
         assert message in done.stderr
+
+
+@pytest.mark.skipif(
+    os.path.exists("/dev/accel0") or os.path.exists("/dev/vfio"), reason="there may be a TPU"
+)
+def test_the_tpu_plugin_is_not_loaded_without_a_tpu(tmp_path):
+    (tmp_path / "libtpu.so").touch()
+    with pytest.raises(tf.errors.FailedPreconditionError, match="has no TPU"):
+        _core.backend_devices(str(tmp_path / "libtpu.so"))

@@ -201,6 +201,16 @@ def test_a_rule_changes_just_the_rows_that_were_used(tmp_path, name, accumulates
     assert len(estimator.get_variable_names()) == 2 + len(slots)  # With the global step.
 
 
+@needs_plugin
+def test_tables_stay_on_the_host_while_a_plugin_runs_the_model(tmp_path):
+    kind, arguments, rule, slots = RULES["adagrad"]
+    estimator = estimator_of(tmp_path, kind(RATE, *arguments))
+    with on(TWO) as work:
+        estimator.train(examples(), steps=3)
+        assert work()["executions"] >= 3
+    close(saved(estimator, slots), trained(rule, slots.values()))
+
+
 def test_adam_that_is_not_lazy_moves_every_row(tmp_path):
     rule = experimental.AdamParameters(RATE, 0.8, 0.9, 0.1, lazy_adam=False, sum_inside_sqrt=False)
     estimator = estimator_of(tmp_path, rule).train(examples(), steps=3)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from accelerators import ONE, needs_plugin, on
 from processes import need_plugin
 from shardloop.tf.train import server as servers
 
@@ -48,6 +49,20 @@ def test_variables_are_dealt_out_and_slots_stay_beside_them():
         "/job:worker",
         "/job:worker/task:1",
     ]
+
+
+@needs_plugin
+def test_a_worker_may_compute_on_a_plugin():
+    with tf.device(tf.train.replica_device_setter(1)):
+        x = tf.Variable([[8.0, 16.0]])
+        square = tf.matmul(x, x, transpose_b=True)
+        train = tf.train.GradientDescentOptimizer(0.25).minimize(square)
+    with on(ONE) as work, tf.Session(start()[0]) as session:
+        session.run(x.initializer)
+        for _ in range(3):
+            session.run(train)
+        assert session.run(x).tolist() == [[1, 2]]
+        assert work()["executions"] >= 3
 
 
 def by_hand(loss, step):
