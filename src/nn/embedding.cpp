@@ -15,6 +15,7 @@
 #include "ops/call.h"
 #include "ops/embedding_ops.h"
 #include "shardloop/gradients.h"
+#include "shardloop/hosts.h"
 #include "shardloop/layers.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
@@ -250,6 +251,7 @@ Operation update_tables(const Options& options, const std::vector<std::vector<Va
             gradients.size());
   }
   const Graph graph = lookups[0].activations.graph();
+  if (replica_count(graph) > 1) expect_one_host(host_count());
   const graph::CallScope scope(graph, {}, "update_embeddings");
   const Value multiplier =
       options.gradient_multiplier ? scheduled(graph, options.gradient_multiplier) : Value();
