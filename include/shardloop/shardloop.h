@@ -2,9 +2,11 @@
 
 // The whole public API.
 
+#include "shardloop/backend.h"
 #include "shardloop/cell_kind.h"
 #include "shardloop/checkpoint.h"
 #include "shardloop/clipping.h"
+#include "shardloop/cluster.h"
 #include "shardloop/collectives.h"
 #include "shardloop/columns.h"
 #include "shardloop/control_flow.h"
