@@ -15,7 +15,7 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr SessionOptions kSystemOfEight{.cores = 8, .threads = 1};
+const SessionOptions kSystemOfEight{.cores = 8, .threads = 1};
 
 // What `program` gives on each of `count` hosts, which must be the same to the bit.
 Numbers agreed_by_hosts(int count, const std::function<Numbers()>& program) {
