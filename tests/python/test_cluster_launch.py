@@ -180,6 +180,7 @@ def test_a_task_that_the_rest_depend_on_ends_the_job(loopback, kind, victim, dea
     how = "exited with status 7" if status == 7 else "was ended by SIGKILL"
     assert job.output.count(f"shardloop: {victim} {how}\n") == 2
     assert job.output.count("shardloop: restarting the job (1 of 1)\n") == 1
+    assert "shardloop: mpirun exited" not in job.output
     assert not job.family()
 
 

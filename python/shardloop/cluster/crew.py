@@ -207,11 +207,15 @@ class Crew:
             keeper.address = host, int(port)
         elif frame.kind == Kind.STDERR and keeper.ranks:
             for inner in keeper.ranks.feed(frame.data):
-                keeper.ranks_are_up |= inner.kind != Kind.NOISE
-                label = keeper.label if inner.kind == Kind.NOISE else f"host {inner.rank}"
-                self._pass_on(label, inner, keeper.running)
+                if inner.kind != Kind.NOISE:
+                    keeper.ranks_are_up = True
+                    self._pass_on(f"host {inner.rank}", inner, keeper.running)
+                elif keeper.running and not self.failures:
+                    # Otherwise it is a page about the job's end, which would bury the cause.
+                    self._show(keeper.label, 2, inner.data)
         else:
-            self._pass_on(keeper.label, frame, keeper in self._keepers)
+            explained = keeper.ranks and self.failures
+            self._pass_on(keeper.label, frame, keeper in self._keepers and not explained)
             keeper.running &= frame.kind != Kind.ENDED
 
     def _pass_on(self, label: str, frame: Frame, wanted: bool) -> None:

@@ -17,7 +17,7 @@ SSH = ("ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ServerAli
 _START_SECONDS = 120
 # One fault often fails several tasks. Those within this time are heard out, and cost one restart.
 _SETTLING_SECONDS = 1
-_MPIRUN_SECONDS = 5
+_MPIRUN_SECONDS = 3
 
 _Keepers = dict[tuple[str, int], Keeper]
 
