@@ -53,6 +53,12 @@ bool has_no_negatives(const Site& op) {
   return is_integer(op.type(0).dtype) && op.range(0).low >= 0 && op.range(1).low >= 0;
 }
 
+// A zero is reported, or belongs to an absent replica. XLA's folding of constants would trap on it.
+Hlo as_divisor(const Site& op, const Hlo& y) {
+  if (is_floating(y.dtype) || !op.range(1).contains({0, 0})) return y;
+  return select(compare(y, "EQ", 0), full_like(y, 1), y);
+}
+
 Hlo floor_div(const Site& op, const Hlo& x, const Hlo& y) {
   if (is_floating(x.dtype)) {
     // XLA would multiply by the reciprocal of a constant, and 49 * (1 / 49) is below 1.
@@ -107,8 +113,8 @@ Hlo of_one(Prim prim, const Hlo& x) {
 Hlo of_two(const Site& op, const Hlo& x, const Hlo& y) {
   switch (op.instr.prim) {
     case Prim::kSub: return x - y;
-    case Prim::kFloorDiv: return floor_div(op, x, y);
-    case Prim::kFloorMod: return floor_mod(op, x, y);
+    case Prim::kFloorDiv: return floor_div(op, x, as_divisor(op, y));
+    case Prim::kFloorMod: return floor_mod(op, x, as_divisor(op, y));
     case Prim::kPow:
       return is_floating(x.dtype) ? map("power", {x, y}) : integer_power(x, y, op.range(1).high);
     case Prim::kEq: return compare(x, "EQ", y);
@@ -119,6 +125,18 @@ Hlo of_two(const Site& op, const Hlo& x, const Hlo& y) {
   }
 }
 
+bool repeats_constant(const Emitter& emitter, ir::ValueId id) {
+  const ir::Instr* broadcast = emitter.program.def(id, Prim::kBroadcast);
+  return emitter.program.is_constant(broadcast != nullptr ? broadcast->operands[0] : id);
+}
+
+bool adds_constant(const Emitter& emitter, const ir::Instr* instr) {
+  return instr != nullptr && (instr->prim == Prim::kAdd || instr->prim == Prim::kSub) &&
+         is_floating(emitter.program.type(instr->results[0]).dtype) &&
+         (repeats_constant(emitter, instr->operands[0]) ||
+          repeats_constant(emitter, instr->operands[1]));
+}
+
 Hlo shifted(Function function, const Hlo& x, const Hlo& y) {
   const auto bits = static_cast<std::int64_t>(8 * size_of(x.dtype));
   const Hlo by = map("clamp", {integer_like(y, 0), y, integer_like(y, bits - 1)});
@@ -126,7 +144,14 @@ Hlo shifted(Function function, const Hlo& x, const Hlo& y) {
   return map(x.dtype == DType::kUInt8 ? "shift_right_logical" : "shift_right_arithmetic", {x, by});
 }
 
-// XLA's formulas for the gamma functions cancel, so they get the native back end's float64.
+// XLA's log1p loses digits below zero, so this gives it no such operand.
+Hlo inverse_tanh(const Hlo& x) {
+  const Hlo size = map("abs", {x});
+  const Hlo ratio = map("divide", {size + size, full_like(x, 1) - size});
+  return map("sign", {x}) * full_like(x, 0.5) * map("log_plus_one", {ratio});
+}
+
+// For formulas that lose digits, the native back end's float64.
 Hlo in_float64(std::string_view name, Hlos operands) {
   const DType dtype = operands[0].dtype;
   for (Hlo& operand : operands) operand = convert(operand, DType::kFloat64);
@@ -150,6 +175,12 @@ Hlo lower_elementwise(const Site& op) {
     if (x.emplace_back(op.compact(i)).dtype == DType::kInt64) common = DType::kInt64;
   }
   for (Hlo& operand : x) operand = convert(operand, common);
+  // XLA would add the constants of (x + a) - b first, and so drop a rounding that may be the point.
+  for (int i = 0; adds_constant(op.emitter, &op.instr) && i < 2; ++i) {
+    if (adds_constant(op.emitter, op.emitter.program.def(op.instr.operands[i]))) {
+      x[i] = map("optimization_barrier", {x[i]});
+    }
+  }
   return x.size() == 1 ? of_one(prim, x[0]) : of_two(op, x[0], x[1]);
 }
 
@@ -164,11 +195,11 @@ Hlo lower_function(const Site& op) {
     case Function::kAsin: return map("chlo.asin", x);
     case Function::kAcos: return map("chlo.acos", x);
     case Function::kAtan: return map("chlo.atan", x);
-    case Function::kSinh: return map("chlo.sinh", x);
-    case Function::kCosh: return map("chlo.cosh", x);
+    case Function::kSinh: return in_float64("chlo.sinh", x);
+    case Function::kCosh: return in_float64("chlo.cosh", x);
     case Function::kAsinh: return map("chlo.asinh", x);
     case Function::kAcosh: return map("chlo.acosh", x);
-    case Function::kAtanh: return map("chlo.atanh", x);
+    case Function::kAtanh: return inverse_tanh(x[0]);
     case Function::kLgamma: return in_float64("chlo.lgamma", x);
     case Function::kAtan2: return map("atan2", x);
     case Function::kFmod: return map("remainder", x);

@@ -43,7 +43,34 @@ Hlo sum_on_device(Emitter& emitter, ir::ValueId id) {
   return reduce(Prim::kAdd, emitter.value(id), {0});
 }
 
+// Cuts the last axes of `x` in `ways`, and any one before them among the groups of partitions.
+// Partitions that are left over hold copies.
+Hlo sharded(Emitter& emitter, const Hlo& x, const Dims& ways) {
+  const Spread& spread = emitter.options.spread;
+  const bool has_replicas = x.rank() > std::ssize(ways);
+  Dims tiles = joined(has_replicas ? Dims{spread.groups} : Dims(), ways);
+  const std::int64_t parts = product(tiles, 0, x.rank());
+  ensure(spread.partitions % parts == 0, "each part has as many partitions");
+  const bool spare = parts < spread.partitions;
+  if (spare) tiles.push_back(spread.partitions / parts);
+  // Each group gets all the parts of a shared value.
+  const std::string order =
+      has_replicas ? fmt::format("[{}]", spread.partitions)
+                   : fmt::format("[{},{}]T(1,0)", spread.groups, spread.partitions / spread.groups);
+  const std::string sharding = parts == 1 ? "replicated"
+                                          : fmt::format("devices={}<={}{}", to_string(tiles), order,
+                                                        spare ? " last_tile_dim_replicate" : "");
+  return emitter.writer.op(
+      "custom_call", {x}, x,
+      fmt::format(R"(call_target_name = "Sharding", mhlo.sharding = "{{{}}}")", sharding));
+}
+
 }  // namespace
+
+Hlo among_groups(Emitter& emitter, const Hlo& x) {
+  if (emitter.options.spread.groups == 1 || x.elements() == 0) return x;
+  return sharded(emitter, x, Dims(x.rank() - 1, 1));
+}
 
 Hlo device_number(Emitter& emitter) {
   if (emitter.options.spread.devices == 1) return emitter.writer.integer({DType::kInt32, {}}, 0);
@@ -67,7 +94,7 @@ Hlo anywhere(Emitter& emitter, const Hlo& flags) {
 Hlo lower_distribute(const Site& op) {
   const Hlo all = op.held(0);
   const std::int64_t own = all.dims[0] / op.emitter.options.spread.devices;
-  if (own == all.dims[0]) return all;
+  if (own == all.dims[0]) return among_groups(op.emitter, all);
   const Hlo device = device_number(op.emitter);
   return reshape(slice_at(all, 0, device * integer_like(device, own), own), op.result().dims);
 }
@@ -87,21 +114,8 @@ Hlo lower_all_reduce(const Site& op) {
 }
 
 Hlo lower_partition(const Site& op) {
-  Hlo x = op.compact(0);
-  const int partitions = op.emitter.options.spread.partitions;
-  const std::int64_t parts = product(op.instr.ints, 0, std::ssize(op.instr.ints));
-  if (partitions == 1) return x;
-  ensure(partitions % parts == 0, "each part has as many partitions");
-  Dims tiles = joined(Dims(op.first_axis(), 1), op.instr.ints);
-  const bool spare = parts < partitions;
-  if (spare) tiles.push_back(partitions / parts);
-  const std::string sharding = parts == 1
-                                   ? "replicated"
-                                   : fmt::format("devices={}<=[{}]{}", to_string(tiles), partitions,
-                                                 spare ? " last_tile_dim_replicate" : "");
-  return op.writer().op(
-      "custom_call", {x}, x,
-      fmt::format(R"(call_target_name = "Sharding", mhlo.sharding = "{{{}}}")", sharding));
+  if (op.emitter.options.spread.partitions == 1) return op.compact(0);
+  return sharded(op.emitter, op.compact(0), op.instr.ints);
 }
 
 }  // namespace shardloop::hlo

@@ -129,6 +129,8 @@ Hlo lower_distribute(const Site& op);
 Hlo lower_collect(const Site& op);
 Hlo lower_all_reduce(const Site& op);
 Hlo lower_partition(const Site& op);
+/// Deals the replicas' axis of `x` out to the groups of partitions, if there are several.
+Hlo among_groups(Emitter& emitter, const Hlo& x);
 /// The device's number, as int32.
 Hlo device_number(Emitter& emitter);
 /// Joins what each device holds along the first axis.

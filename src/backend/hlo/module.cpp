@@ -8,6 +8,7 @@
 #include "compiler/passes.h"
 #include "core/errors.h"
 #include "core/shapes.h"
+#include "core/tensors.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 
@@ -99,6 +100,13 @@ bool is_splat(const Tensor& tensor) {
          std::memcmp(tensor.bytes(), tensor.bytes() + size, (tensor.size() - 1) * size) == 0;
 }
 
+Tensor compact_constant(Emitter& emitter, ValueId id) {
+  const Tensor& tensor = emitter.program.values[id].constant;
+  const DType dtype = compact_type(emitter, id);
+  return dtype == tensor.dtype() ? tensor
+                                 : index_tensor(dtype, tensor.shape(), index_values(tensor));
+}
+
 // Records who uses each value, and lists the constants that are too large for the text.
 void survey(Emitter& emitter, const ir::Block& block, ir::ValueIds& large) {
   const ir::Program& program = emitter.program;
@@ -145,11 +153,14 @@ void add_arguments(Emitter& emitter, const ir::Block& block, const ir::ValueIds&
     const ValueId id = block.params[i];
     emitter.values[id] = reshape(emitter.writer.argument(outer_type(emitter, id), attributes),
                                  emitter.type_of(id).dims);
+    if (emitter.program.type(id).replicas > 1) {
+      emitter.values[id] = among_groups(emitter, emitter.values[id]);
+    }
   }
   for (const ValueId id : large) {
     if (emitter.values.contains(id)) continue;
-    emitter.values[id] = emitter.writer.argument(emitter.type_of(id), sharding);
-    emitter.module.constants.push_back(emitter.program.values[id].constant);
+    const Tensor& tensor = emitter.module.constants.emplace_back(compact_constant(emitter, id));
+    emitter.values[id] = emitter.writer.argument({tensor.dtype(), tensor.shape().dims()}, sharding);
   }
 }
 
@@ -174,18 +185,14 @@ DType compact_type(Emitter& emitter, ValueId id) {
 }
 
 Hlo Emitter::compact(ValueId id) {
-  const DType dtype = compact_type(*this, id);
   if (const auto found = values.find(id); found != values.end()) {
-    return convert(found->second, dtype);
+    return convert(found->second, compact_type(*this, id));
   }
   ensure(program.is_constant(id), "a block uses only its own values and constants");
   // It is written again for each use, since the last may have been in a region that has ended.
-  const Tensor& tensor = program.values[id].constant;
-  if (!is_splat(tensor)) return convert(writer.constant(tensor), dtype);
+  const Tensor tensor = compact_constant(*this, id);
+  if (!is_splat(tensor)) return writer.constant(tensor);
   const Tensor one = tensor.reshaped({tensor.size()}).rows(0, 1).reshaped({});
-  if (dtype != tensor.dtype()) {
-    return writer.integer({dtype, tensor.shape().dims()}, one.item<std::int64_t>());
-  }
   return repeat(writer.constant(one), tensor.shape().dims());
 }
 
@@ -248,8 +255,8 @@ Spread spread_over(const ir::Program& program, int available) {
   });
   Spread spread{.devices = std::max(std::min(replicas, available), 1)};
   while (replicas % spread.devices != 0) --spread.devices;
-  if (parts <= available / spread.devices) spread.partitions = static_cast<int>(parts);
-  return spread;
+  if (parts == 1 || parts > available / spread.devices) return spread;
+  return {.partitions = spread.devices * static_cast<int>(parts), .groups = spread.devices};
 }
 
 Module emit_module(const ir::Program& program, const ir::Block& block,

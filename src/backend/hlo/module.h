@@ -29,10 +29,13 @@ bool runs_on_device(const ir::Program& program, const ir::Instr& instr);
 struct Spread {
   int devices = 1;
   int partitions = 1;
+  /// Into how many groups the partitions fall, each with its share of the replicas' axis.
+  int groups = 1;
 };
 
 /// The widest spread over `available` devices. Replicas come first: `devices` divides each number
 /// of them in the program. Values are cut among partitions only if there are devices left for all.
+/// Then `groups` takes the place of `devices`, since XLA's partitioner fails among replicas.
 Spread spread_over(const ir::Program& program, int available);
 
 struct ModuleOptions {

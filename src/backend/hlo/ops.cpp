@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/dtypes.h"
 #include "core/errors.h"
 #include "ir/ranges.h"
 
@@ -89,9 +90,13 @@ Hlo neutral(Writer& writer, Prim prim, DType dtype) {
 }
 
 Hlo compare(const Hlo& x, std::string_view direction, const Hlo& y) {
-  return x.writer->op(
-      "compare", {x, y}, {DType::kBool, x.dims},
-      fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", direction));
+  // The type is optional, but without it XLA compares constants as unsigned.
+  std::string_view type = is_index(x.dtype) ? "SIGNED" : "UNSIGNED";
+  if (is_floating(x.dtype)) type = "FLOAT";
+  return x.writer->op("compare", {x, y}, {DType::kBool, x.dims},
+                      fmt::format("comparison_direction = #stablehlo<comparison_direction {}>, "
+                                  "compare_type = #stablehlo<comparison_type {}>",
+                                  direction, type));
 }
 
 Hlo compare(const Hlo& x, std::string_view direction, double number) {

@@ -219,12 +219,14 @@ std::string Client::compile_options(hlo::Spread spread) const {
     }
     assignment += bytes_field(3, bytes_field(1, ids));
   }
-  // There XNNPACK packs a product's weights once for each address, and so misses updates in place.
   std::string overrides;
-  if (platform_ == "cpu" && plugin_.version() == "0.81") {
-    overrides =
-        bytes_field(7, bytes_field(1, "xla_cpu_use_xnnpack") + bytes_field(2, number_field(2, 0)));
-  }
+  const auto turn_off = [&](const std::string& flag) {
+    overrides += bytes_field(7, bytes_field(1, flag) + bytes_field(2, number_field(2, 0)));
+  };
+  // It lets a maximum drop NaN.
+  if (platform_ == "cpu") turn_off("xla_cpu_enable_fast_min_max");
+  // There XNNPACK packs a product's weights once for each address, and so misses updates in place.
+  if (platform_ == "cpu" && plugin_.version() == "0.81") turn_off("xla_cpu_use_xnnpack");
   constexpr std::int64_t kNoOrdinal = -1;
   return bytes_field(3, number_field(1, kNoOrdinal) + number_field(4, spread.devices) +
                             number_field(5, spread.partitions) +
