@@ -7,10 +7,10 @@ else()
   set(plugin_environment "VIRTUAL_ENV=${PROJECT_SOURCE_DIR}/.venv")
 endif()
 
-# shardloop_test(FOLDER [LABELS ...] [USES ...]) makes one program of a folder's tests. CTest runs
+# shardloop_test(FOLDER [LABELS ...] [USES ...] [ENVIRONMENT ...]) makes one program of a folder's tests. CTest runs
 # it in a few shards, since a process for each test would cost more than the tests.
 function(shardloop_test folder)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "LABELS;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "LABELS;USES;ENVIRONMENT")
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     return()
@@ -26,16 +26,24 @@ function(shardloop_test folder)
     set_tests_properties(${folder}_${shard} PROPERTIES
       LABELS "${test_LABELS}"
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-      ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard};${plugin_environment}")
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard};${plugin_environment};${test_ENVIRONMENT}")
   endforeach()
 endfunction()
+
+# For thousands of tiny kernels, which XLA then compiles five times as fast.
+set(quick_xla "XLA_FLAGS=--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 \
+--xla_cpu_parallel_codegen_split_count=1")
 
 shardloop_test(core)
 shardloop_test(io USES shardloop_proto ZLIB::ZLIB)
 shardloop_test(graph)
-shardloop_test(ops USES hwy::hwy)
-shardloop_test(compiler)
+shardloop_test(ops USES hwy::hwy ENVIRONMENT "${quick_xla}")
+shardloop_test(compiler ENVIRONMENT "${quick_xla}")
 shardloop_test(backend USES hwy::hwy)
+# XLA's own code is not instrumented.
+if(NOT SHARDLOOP_SANITIZE)
+  shardloop_test(hlo ENVIRONMENT "SHARDLOOP_JAX_PYTHON=${Python_EXECUTABLE}")
+endif()
 shardloop_test(runtime LABELS threads)
 shardloop_test(data LABELS threads)
 shardloop_test(nn)

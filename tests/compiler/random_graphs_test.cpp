@@ -1,4 +1,5 @@
-// Seeded random graphs give the same results with and without the compiler's passes.
+// Seeded random graphs give the same results with and without the compiler's passes, and on a
+// device.
 
 #include <gtest/gtest.h>
 
@@ -9,6 +10,7 @@
 #include <random>
 #include <vector>
 
+#include "backend/pjrt/plugins.h"
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "core/tensors.h"
@@ -67,8 +69,8 @@ class Generator {
 
   // Every step's results, and then the variables. Nothing is copied, so a later step that
   // overwrote an earlier result would show.
-  std::vector<Tensor> run(bool optimize) const {
-    Session session(graph_, {.optimize = optimize});
+  std::vector<Tensor> run(const SessionOptions& options) const {
+    Session session(graph_, options);
     std::vector<Tensor> all;
     if (features_.variables) session.run(variables_initializer(graph_));
     for (int step = 0; step < (features_.variables ? 3 : 2); ++step) {
@@ -422,15 +424,15 @@ testing::AssertionResult agree(const Tensor& got, const Tensor& wanted) {
   return testing::AssertionSuccess();
 }
 
-void try_graphs(std::uint32_t count, Features features) {
+void try_graphs(std::uint32_t count, Features features, const SessionOptions& options = {}) {
   for (std::uint32_t seed = 0; seed < count; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     try {
       const Generator generator(seed, features);
       std::vector<Tensor> fed;
       for (const Feed& feed : generator.feeds()) fed.push_back(feed.tensor.clone());
-      const std::vector<Tensor> plain = generator.run(false);
-      const std::vector<Tensor> optimised = generator.run(true);
+      const std::vector<Tensor> plain = generator.run({.optimize = false});
+      const std::vector<Tensor> optimised = generator.run(options);
       for (std::size_t i = 0; i < plain.size(); ++i) {
         ASSERT_TRUE(agree(optimised[i], plain[i])) << "in result " << i << " of\n"
                                                    << generator.explain();
@@ -458,6 +460,15 @@ TEST(RandomGraphs, Replicas) { try_graphs(100, {.variables = true, .replicas = t
 
 TEST(RandomGraphs, ControlFlowInReplicas) {
   try_graphs(100, {.variables = true, .control_flow = true, .replicas = true});
+}
+
+// Few, because XLA takes a good part of a second to compile one.
+TEST(RandomGraphs, OnADevice) {
+  if (!pjrt::is_installed("xla-cpu")) GTEST_SKIP() << "xla-cpu-pjrt is not installed";
+  const SessionOptions two{.backend = "xla-cpu:cpu_device_count=2"};
+  try_graphs(15, {.gradients = true, .variables = true}, two);
+  try_graphs(15, {.gradients = true, .control_flow = true}, two);
+  try_graphs(15, {.variables = true, .control_flow = true, .replicas = true}, two);
 }
 
 }  // namespace

@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <deque>
 #include <random>
+#include <set>
+#include <span>
 #include <utility>
 
 #include "backend/targets.h"
@@ -83,6 +86,13 @@ void expect_values(const Tensor& result, const Array& reference, Accuracy accura
   }
 }
 
+// Many trials in one run, which a device compiles once.
+struct Batch {
+  Graph graph;
+  std::vector<Fetch> fetches;
+  Feeds feeds;
+};
+
 // A case in one choice of types.
 class Trial {
  public:
@@ -111,12 +121,10 @@ class Trial {
     return text;
   }
 
+  DType dtype() const { return call_.dtype; }
+
   void expect_results() {
-    call_.attrs = subject_.def.complete(case_.attrs);
-    expected_ = subject_.reference(call_);
-    for (const Array& output : expected_) {
-      weights_.push_back(to_array(to_tensor(draw(output.dims), DType::kBFloat16)));
-    }
+    consult_reference();
     cpu::for_each_target([&] {
       if (!testing::Test::HasFailure()) check(Mode::kStatic);
     });
@@ -125,27 +133,62 @@ class Trial {
     });
   }
 
-  void expect_refusal() {
-    for_each_mode([&](Mode mode) {
-      try {
-        Built built = build(mode);
-        start(built, mode).run(built.results, built.feeds);
-        ADD_FAILURE() << "it was accepted";
-      } catch (const InvalidArgumentError& error) {
-        EXPECT_THAT(error.what(), testing::HasSubstr(kName));
-        EXPECT_THAT(error.what(), testing::HasSubstr(case_.error));
-      }
-    });
+  void expect_refusal(Mode mode, const std::string& backend = {}) const {
+    try {
+      Built built = build(mode);
+      start(built, mode, backend).run(built.results, built.feeds);
+      ADD_FAILURE() << "it was accepted";
+    } catch (const InvalidArgumentError& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr(kName));
+      EXPECT_THAT(error.what(), testing::HasSubstr(case_.error));
+    }
+  }
+
+  // Adds the trial to a run that holds others too.
+  void join(Batch& batch, bool with_gradients) {
+    consult_reference();
+    joined_ = build(Mode::kStatic, batch.graph);
+    if (with_gradients && case_.smooth) add_gradients(joined_, Mode::kStatic);
+    first_fetch_ = batch.fetches.size();
+    for (const Fetch& fetch : Fetches(joined_.results).list) batch.fetches.push_back(fetch);
+    first_gradient_ = batch.fetches.size();
+    for (const Value& gradient : joined_.dense()) batch.fetches.emplace_back(gradient);
+    batch.feeds.insert(batch.feeds.end(), joined_.feeds.begin(), joined_.feeds.end());
+  }
+
+  void expect_own_of(std::span<const Tensor> results) {
+    // XLA's formula for it is a difference of numbers near 1, also where the result is near 0.
+    const Accuracy accuracy =
+        subject_.def.name == "Lgamma" ? Accuracy::kAbsolute : subject_.accuracy;
+    ASSERT_NO_FATAL_FAILURE(
+        expect_outputs(joined_, results.subspan(first_fetch_), Mode::kStatic, accuracy));
+    expect_gradients(joined_, results.subspan(first_gradient_), Mode::kStatic);
   }
 
  private:
   struct Built {
+    std::vector<Value> dense() const {
+      std::vector<Value> found = gradients;
+      std::erase_if(found, [](const Value& gradient) { return !gradient; });
+      return found;
+    }
+
     Graph graph;
     std::vector<Value> inputs;
     Results results;
     Feeds feeds;
     Variable variable;
+    /// One for each input, which may be empty, if they are to be checked.
+    std::vector<Value> gradients;
   };
+
+  void consult_reference() {
+    call_.attrs = subject_.def.complete(case_.attrs);
+    expected_ = subject_.reference(call_);
+    for (const Array& output : expected_) {
+      weights_.push_back(to_array(to_tensor(draw(output.dims), DType::kBFloat16)));
+    }
+  }
 
   const graph::InputDef& input_def(int input) const {
     return subject_.def.input(input, static_cast<int>(case_.inputs.size()));
@@ -204,8 +247,8 @@ class Trial {
     }
   }
 
-  Built build(Mode mode) const {
-    Built built;
+  Built build(Mode mode, const Graph& graph = {}) const {
+    Built built{graph};
     bool writes = false;
     for (int i = 0; i < std::ssize(tensors_); ++i) {
       const graph::Role role = input_def(i).role;
@@ -230,8 +273,8 @@ class Trial {
     return built;
   }
 
-  static Session start(const Built& built, Mode mode) {
-    Session session(built.graph, {.optimize = mode != Mode::kUnoptimized});
+  static Session start(const Built& built, Mode mode, const std::string& backend = {}) {
+    Session session(built.graph, {.optimize = mode != Mode::kUnoptimized, .backend = backend});
     if (built.variable) session.run(built.variable.initializer());
     return session;
   }
@@ -251,26 +294,33 @@ class Trial {
     try {
       Built built = build(mode);
       const std::vector<Tensor> results = start(built, mode).run(built.results, built.feeds);
-      ASSERT_EQ(built.results.values.size(), expected_.size());
-      for (std::size_t i = 0; i < expected_.size(); ++i) {
-        const Value& output = built.results[i];
-        ASSERT_NO_FATAL_FAILURE(expect_type(
-            output, results[i], expected_[i].dtype.value_or(call_.dtype), expected_[i].dims, mode));
-        ASSERT_NO_FATAL_FAILURE(expect_values(results[i], expected_[i], subject_.accuracy))
-            << "in output " << i;
-        ASSERT_TRUE(mode != Mode::kUnknownSizes || !subject_.knows_rank ||
-                    output.shape().has_rank());
-      }
+      ASSERT_NO_FATAL_FAILURE(expect_outputs(built, results, mode, subject_.accuracy));
       // The rules do not depend on the type, so the most exact one tries them in every mode.
-      if (case_.smooth && (call_.dtype == DType::kFloat64 || mode == Mode::kStatic)) {
-        check_gradients(built, mode);
-      }
+      if (!case_.smooth || (call_.dtype != DType::kFloat64 && mode != Mode::kStatic)) return;
+      ASSERT_NO_FATAL_FAILURE(add_gradients(built, mode));
+      const std::vector<Value> dense = built.dense();
+      expect_gradients(
+          built, dense.empty() ? std::vector<Tensor>() : start(built, mode).run(dense, built.feeds),
+          mode);
     } catch (const Error& error) {
       ADD_FAILURE() << error.what();
     }
   }
 
-  void check_gradients(Built& built, Mode mode) {
+  void expect_outputs(const Built& built, std::span<const Tensor> results, Mode mode,
+                      Accuracy accuracy) const {
+    ASSERT_EQ(built.results.values.size(), expected_.size());
+    for (std::size_t i = 0; i < expected_.size(); ++i) {
+      const Value& output = built.results[i];
+      ASSERT_NO_FATAL_FAILURE(expect_type(
+          output, results[i], expected_[i].dtype.value_or(call_.dtype), expected_[i].dims, mode));
+      ASSERT_NO_FATAL_FAILURE(expect_values(results[i], expected_[i], accuracy))
+          << "in output " << i;
+      ASSERT_TRUE(mode != Mode::kUnknownSizes || !subject_.knows_rank || output.shape().has_rank());
+    }
+  }
+
+  void add_gradients(Built& built, Mode mode) const {
     const auto floating = [](const Tensor& tensor) { return is_floating(tensor.dtype()); };
     if (std::ranges::none_of(tensors_, floating)) return;
     std::vector<Value> ys;
@@ -284,20 +334,17 @@ class Trial {
     const std::vector<Gradient> all = gradients(ys, built.inputs, options);
     for (int i = 0; i < std::ssize(all); ++i) {
       ASSERT_TRUE(!all[i] || (subject_.has_gradient && floating(tensors_[i]))) << "input " << i;
+      if (subject_.has_gradient) built.gradients.push_back(all[i] ? all[i].dense() : Value());
     }
-    std::vector<Value> dense;
-    for (const Gradient& gradient : all) {
-      if (gradient) dense.push_back(gradient.dense());
-    }
-    if (!subject_.has_gradient) return;
-    const std::vector<Tensor> results =
-        dense.empty() ? std::vector<Tensor>() : start(built, mode).run(dense, built.feeds);
-    for (int i = 0, next = 0; i < std::ssize(all); ++i) {
-      if (!floating(tensors_[i])) continue;
+  }
+
+  void expect_gradients(const Built& built, std::span<const Tensor> results, Mode mode) {
+    for (int i = 0, next = 0; i < std::ssize(built.gradients); ++i) {
+      if (!is_floating(tensors_[i].dtype())) continue;
       SCOPED_TRACE(fmt::format("the gradient of input {}", i));
       Array gradient(call_[i].dims);
-      if (all[i]) {
-        ASSERT_NO_FATAL_FAILURE(expect_type(dense[next], results[next], tensors_[i].dtype(),
+      if (built.gradients[i]) {
+        ASSERT_NO_FATAL_FAILURE(expect_type(built.gradients[i], results[next], tensors_[i].dtype(),
                                             tensors_[i].shape(), mode));
         gradient = to_array(results[next++]);
       }
@@ -357,21 +404,78 @@ class Trial {
   Arrays expected_;
   Arrays weights_;
   std::map<int, std::pair<Array, double>> slopes_;
+  Built joined_;
+  std::size_t first_fetch_ = 0;
+  std::size_t first_gradient_ = 0;
 };
+
+// The case in each choice of types that is new and fits it.
+std::vector<Trial> trials_of(const Subject& subject, const Case& entry) {
+  std::vector<Trial> trials;
+  for (int choice = 0; choice < std::ssize(kDTypes); ++choice) {
+    Trial trial(subject, entry, choice);
+    if (!trial.is_worth_running()) continue;
+    trials.push_back(std::move(trial));
+    if (!entry.error.empty() || entry.inputs.empty()) break;
+  }
+  EXPECT_FALSE(trials.empty()) << "the case fits none of the types";
+  return trials;
+}
+
+// Each case joins in its first type, with gradients. Each other type comes with one case.
+std::deque<Trial> fill_batch(Batch& batch, const Subject& subject, bool every_type) {
+  std::deque<Trial> joined;
+  std::set<DType> seen;
+  for (const Case& entry : subject.cases) {
+    if (!entry.error.empty()) continue;
+    bool first = true;
+    for (Trial& trial : trials_of(subject, entry)) {
+      if (seen.insert(trial.dtype()).second || first || every_type) {
+        joined.emplace_back(std::move(trial)).join(batch, first || every_type);
+      }
+      first = false;
+    }
+  }
+  return joined;
+}
 
 }  // namespace
 
 void try_case(const Subject& subject, const Case& entry) {
-  bool ran = false;
-  for (int choice = 0; choice < std::ssize(kDTypes) && !testing::Test::HasFailure(); ++choice) {
-    Trial trial(subject, entry, choice);
-    if (!trial.is_worth_running()) continue;
+  for (Trial& trial : trials_of(subject, entry)) {
+    if (testing::Test::HasFailure()) return;
     SCOPED_TRACE(trial.describe());
-    ran = true;
-    entry.error.empty() ? trial.expect_results() : trial.expect_refusal();
-    if (!entry.error.empty() || entry.inputs.empty()) break;
+    if (entry.error.empty()) {
+      trial.expect_results();
+    } else {
+      for_each_mode([&](Mode mode) { trial.expect_refusal(mode); });
+    }
   }
-  EXPECT_TRUE(ran || testing::Test::HasFailure()) << "the case fits none of the types";
+}
+
+void try_on_device(const Subject& subject, const std::string& backend, bool every_type) {
+  Batch batch;
+  std::deque<Trial> trials = fill_batch(batch, subject, every_type);
+  Session session(batch.graph, {.backend = backend});
+  session.run(variables_initializer(batch.graph));
+  const std::vector<Tensor> results = session.run(batch.fetches, batch.feeds);
+  for (Trial& trial : trials) {
+    SCOPED_TRACE(trial.describe());
+    trial.expect_own_of(results);
+  }
+  for (const Case& entry : subject.cases) {
+    if (entry.error.empty()) continue;
+    for (const Trial& trial : trials_of(subject, entry))
+      trial.expect_refusal(Mode::kStatic, backend);
+  }
+}
+
+std::string device_program(const Subject& subject) {
+  Batch batch;
+  fill_batch(batch, subject, false);
+  Session session(batch.graph);
+  session.run(variables_initializer(batch.graph));
+  return session.explain(batch.fetches, batch.feeds, "merge").text;
 }
 
 }  // namespace shardloop::trial

@@ -89,7 +89,7 @@ TEST(RandomOps, RepeatForASeedHoweverTheyAreRun) {
     EXPECT_EQ(identical(first, second), !ops::find_op(type).random);
     EXPECT_FALSE(identical(first, session.eval(sample(type, constant(graph, 1001), 8))));
     const Value sized_by_feed = sample(type, amount, 7);
-    for (const SessionOptions options : {SessionOptions{.threads = 3}, {.optimize = false}}) {
+    for (const SessionOptions& options : {SessionOptions{.threads = 3}, {.optimize = false}}) {
       Session again(graph, options);
       for (const Tensor& expected : {first, second}) {
         for (const Tensor& result : again.run({x, sized_by_feed}, feeds)) {

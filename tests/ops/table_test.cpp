@@ -3,9 +3,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <set>
 #include <string>
 
+#include "backend/pjrt/plugins.h"
 #include "ops/file_ops.h"
 #include "ops/harness.h"
 #include "ops/host_rules.h"
@@ -26,6 +28,35 @@ TEST_P(OpTest, MatchesItsReference) {
     SCOPED_TRACE("case " + std::to_string(i));
     try_case(subject, subject.cases[i]);
   }
+}
+
+TEST_P(OpTest, MatchesItsReferenceOnADevice) {
+  const char* backend = std::getenv("SHARDLOOP_TEST_BACKEND");
+  if (backend == nullptr && !pjrt::is_installed("xla-cpu")) {
+    GTEST_SKIP() << "xla-cpu-pjrt is not installed";
+  }
+  // A back end that is asked for by name gets the longer trial.
+  try_on_device(*GetParam(), backend != nullptr ? backend : "xla-cpu", backend != nullptr);
+}
+
+TEST(OpTable, EveryNumericPrimitiveIsTriedOnADevice) {
+  std::string text;
+  for (const Subject& subject : subjects().all()) text += device_program(subject);
+  std::vector<std::string> missing;
+  const auto expect = [&](const std::string& name, bool with_ints) {
+    const auto has = [&](char next) { return text.find(" = " + name + next) != std::string::npos; };
+    if (!has('(') && !(with_ints && has('['))) missing.push_back(name);
+  };
+  for (int number = 0; number < static_cast<int>(ir::Prim::kFused); ++number) {
+    const auto prim = static_cast<ir::Prim>(number);
+    // tests/hlo has these two: one has no reference, and the other folds at the sizes here.
+    if (prim == ir::Prim::kRandom || prim == ir::Prim::kIota) continue;
+    expect(std::string(to_string(prim)), true);
+  }
+  for (int number = 0; number <= static_cast<int>(ir::Function::kShiftRight); ++number) {
+    expect("function[" + std::to_string(number) + ']', false);
+  }
+  EXPECT_THAT(missing, IsEmpty());
 }
 
 std::vector<const Subject*> every_subject() {
