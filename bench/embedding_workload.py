@@ -17,7 +17,7 @@ WIDTH, BATCH, MOST_IDS = 32, 4096, 39
 RATE, ACCUMULATOR, HEAD = 0.05, 0.1, 0.5
 DEVIATION = WIDTH**-0.5
 # A round is a pass over the batches, whose rows are many times the size of a cache.
-STEPS, ROUNDS = 24, 3
+STEPS, ROUNDS = 12, 3
 
 
 class Batch(NamedTuple):
