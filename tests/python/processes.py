@@ -359,6 +359,7 @@ _SIZES = ("--workers", "--ps", "--hosts")
 def need_mpirun():
     if not shutil.which("mpirun"):
         pytest.skip("Open MPI is not installed")
+    need_plugin("mpi")
 
 
 def need_plugin(name):

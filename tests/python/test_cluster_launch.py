@@ -82,7 +82,7 @@ if me == "worker 0":
     path = network.script(PRELUDE + text, "-a b; $(touch no).py")
     options = ["--cores", 4, *kind, "--tf=1", "--env", f"ODD={AWKWARD[6]}", "--"]
     seen = reports(network.launch(*options, path.name, *AWKWARD).finish())
-    facts = [AWKWARD, AWKWARD[6], str(network.folder), 4, 1]
+    facts = [AWKWARD, AWKWARD[6], str(network.folder), 4 if kind is WORKERS else 2 * 4, 1]
     assert [one["facts"] for one in seen.values()] == [facts] * (3 if kind is WORKERS else 2)
     together = network.host(0) == network.host(1)
     assert len({one["name"] for one in seen.values()}) == (1 if together else len(seen))
@@ -241,6 +241,9 @@ def save(*_):
     if me != "ps 0":
         time.sleep(2.5)  # Longer than mpirun would wait.
     print("saved")
+    touch(me)
+    if task["type"] == "host":  # Hosts end a save together.
+        await_file(f"host {1 - task['index']}")
     sys.exit(1)
 signal.signal(signal.SIGTERM, save)
 print("ready")
