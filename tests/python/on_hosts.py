@@ -12,6 +12,7 @@ import tensorflow.compat.v2 as tf
 from tensorflow.python.tpu.tpu_feed import InfeedQueue
 
 import shardloop
+from shardloop.tf.framework import op
 
 tpu = v1.estimator.tpu
 Mode = tpu.InputPipelineConfig
@@ -42,10 +43,10 @@ def model_fn(features, labels, mode, params):
     return tpu.TPUEstimatorSpec(mode, loss=loss, train_op=v1.group(step, *updates))
 
 
-def estimator_for(folder, seed=1, run=None, **config):
+def estimator_for(folder, seed=1, run=None, model=model_fn, **config):
     config = tpu.TPUConfig(**{"iterations_per_loop": 3, **config})
     return tpu.TPUEstimator(
-        model_fn,
+        model,
         config=tpu.RunConfig(model_dir=folder, tf_random_seed=seed, tpu_config=config, **run or {}),
         train_batch_size=BATCH,
         eval_batch_size=BATCH,
@@ -95,6 +96,24 @@ def estimators():
     estimator = estimator_for("per host", **sliced)
     same["predictions"] = [[row["y"] for row in estimator.predict(features)]]
     own["export"] = os.fsdecode(estimator.export_saved_model("export", receiver))
+
+
+def shuffles():
+    """The graph has a seed, and the input function ignores its context."""
+
+    def input_fn(params):
+        rows = v1.data.Dataset.range(64).shuffle(64).batch(params["batch_size"], True)
+        return v1.data.make_one_shot_iterator(rows).get_next()
+
+    def recording_fn(features, mode, params):
+        seen = v1.get_variable("seen", [8, 2], "int64", v1.zeros_initializer(), trainable=False)
+        rows = v1.one_hot(op("XlaReplicaId"), 8, dtype="int64")[:, None] * features
+        counted = v1.train.get_global_step().assign_add(1)
+        step = v1.group(seen.assign(v1.tpu.cross_replica_sum(rows)), counted)
+        return tpu.TPUEstimatorSpec(mode, loss=v1.constant(0.0), train_op=step)
+
+    estimator = estimator_for("shuffled", model=recording_fn, per_host_input_for_training=False)
+    same["shuffled"] = [estimator.train(input_fn, steps=1).get_variable_value("seen")]
 
 
 def stops():
@@ -180,6 +199,14 @@ def keras(strategy):
     model.fit(strategy.distribute_datasets_from_function(dataset_for(len(X))), verbose=0)
     same["keras"] = [*model.get_weights(), model.evaluate(X, Y, verbose=0)]
     same["keras"].append(model.predict(X[:35], verbose=0))
+
+    def stop_on_last_host(epoch, logs):
+        model.stop_training = shardloop.host_index() == shardloop.host_count() - 1
+
+    stopper = tf.keras.callbacks.LambdaCallback(on_epoch_end=stop_on_last_host)
+    own["epochs after callback"] = len(
+        model.fit(X[:BATCH], Y[:BATCH], BATCH, 3, 0, [stopper]).epoch
+    )
     manager = tf.train.CheckpointManager(tf.train.Checkpoint(model=model), "managed", 1)
     own["managed"] = [manager.save(), manager.save(), manager.checkpoints]
 
@@ -231,6 +258,7 @@ def children():
 if __name__ == "__main__":
     with v1.Graph().as_default():
         estimators()
+        shuffles()
         stops()
     shards()
     infeeds()

@@ -226,13 +226,21 @@ class Loopback:
 
     def launch(self, *arguments, **environment):
         """Starts `shardloop launch`."""
-        alone = []
-        if "--hosts" in arguments:
-            need_mpirun()
-            # mpirun's own port is open on every interface, so it is left none but loopback.
-            if not _why_no_namespaces():
-                alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        alone = _around_mpirun() if "--hosts" in arguments else []
         return self.start(*alone, *SHARDLOOP, "launch", *arguments, **environment)
+
+    def mpirun(self, count, *command):
+        """Starts `count` hosts without the launcher."""
+        options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", count]
+        settings = {
+            "plm": "isolated",
+            "pml": "ob1",
+            "btl": "self,vader",
+            "oob_tcp_if_include": "lo",
+        }
+        variables = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+        variables |= {"SHARDLOOP_THREADS": 1, "TMPDIR": self.folder}
+        return self.start(*_around_mpirun(), "mpirun", *options, *command, **variables)
 
     def host(self, machine):
         return "127.0.0.1"
@@ -354,6 +362,14 @@ class Namespaces(Loopback):
 
 
 _SIZES = ("--workers", "--ps", "--hosts")
+
+
+def _around_mpirun():
+    """Its own port is open on every interface, so these words leave it none but loopback."""
+    need_mpirun()
+    if _why_no_namespaces():
+        return []
+    return ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def need_mpirun():

@@ -62,6 +62,12 @@ def test_mnist_learns_in_one_epoch(mnist):
     assert accuracy(run(mnist, "--data", FASHION, "--epochs=1", "--cores", "4").stdout) > 0.78
 
 
+def test_mnist_runs_unchanged_on_two_hosts(mnist, loopback):
+    output = loopback.mpirun(2, mnist, "--data", FASHION, "--epochs=1", "--cores", "4").finish()
+    first, second = re.findall(r"accuracy: (\S+)", output)
+    assert first == second and float(first) > 0.78
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

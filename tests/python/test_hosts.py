@@ -35,7 +35,7 @@ def runs(tmp_path_factory):
     "name",
     [
         *["per shard", "per host", "per host v2", "two cores each", "broadcast", "predictions"],
-        *["shard", "infeed", "keras", "loops", "each row once"],
+        *["shuffled", "shard", "infeed", "keras", "loops", "each row once"],
     ],
 )
 def test_two_hosts_of_four_give_what_one_of_eight_does(runs, name):
@@ -63,6 +63,7 @@ def test_hosts_agree_without_seeds_and_on_when_to_stop(runs):
     for found in (first["own"], second["own"]):
         assert [found[f"step after {name}"] for name in ("input", "hook", "timers")] == [4, 3, 10]
         assert found["steps of short input"] == 9
+        assert found["epochs after callback"] == 1
         assert found["topology"] == [2, 4]
         assert found["child"] == 1
 
@@ -116,3 +117,20 @@ def test_an_error_on_one_host_ends_the_job(loopback):
     job = endless(loopback, "fails")
     assert job.wait() == 1
     assert "ValueError: a fault of one host" in job.output
+
+
+def test_ctrl_c_ends_the_wait_for_a_slow_host(loopback):
+    script = """
+        import shardloop, signal, threading, tensorflow.compat.v1 as tf
+
+        ones = tf.tpu.shard(lambda: tf.tpu.cross_replica_sum(1.0), num_shards=8)
+        session = tf.Session()
+        session.run(ones)
+        if shardloop.host_index() == 1:
+            signal.pause()
+        threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        session.run(ones)
+    """
+    job = loopback.launch(*TWO_OF_FOUR, "--tf", 1, loopback.script(script))
+    job.wait_for(r"host 0\] KeyboardInterrupt")
+    assert job.wait() == 128 + signal.SIGINT

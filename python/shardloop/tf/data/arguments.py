@@ -49,6 +49,12 @@ def seed(given: Any) -> list[Any]:
     return [count((base + int(count(given))) % _SEEDS)]
 
 
+def use_seeds_of_call(call: int) -> None:
+    """Gives each call of an input function seeds of its own, whichever host's graph it is in."""
+    if call > 0:
+        vars(get_default_graph())["_dataset_seed"] = _SPREAD + (call << 20)
+
+
 def parallel_calls(value: Any) -> Any:
     calls = count(value, 0)
     if value is not None and known(calls) == 0:

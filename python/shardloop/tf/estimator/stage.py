@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardloop import _core
 from shardloop.settings import settings
+from shardloop.tf.data.arguments import use_seeds_of_call
 from shardloop.tf.data.dataset import Dataset
 from shardloop.tf.data.iterators import make_initializable_iterator
 from shardloop.tf.estimator import specs
@@ -150,6 +151,7 @@ class Stage:
     def input(self, call: int, replicas_fed: int, host: int) -> tuple[Any, ...]:
         estimator, plan = self._estimator, self._plan
         params = estimator._input_params(plan, (call, replicas_fed, host))
+        use_seeds_of_call(call)
         result = estimator._call_input_fn(self._input_fn, self._mode, **params)
         source = None
         if isinstance(result, Dataset):
