@@ -1,6 +1,7 @@
 // Element-wise primitives. Where StableHLO leaves a result open, it is made the native one.
 
 #include <cstdint>
+#include <limits>
 
 #include "backend/hlo/emitter.h"
 #include "core/dtypes.h"
@@ -151,7 +152,19 @@ Hlo inverse_tanh(const Hlo& x) {
   return map("sign", {x}) * full_like(x, 0.5) * map("log_plus_one", {ratio});
 }
 
-// For formulas that lose digits, the native back end's float64.
+// XLA's formulas round the exponent, so they are kept for where only they do not overflow.
+Hlo hyperbolic(Function function, const Hlo& x) {
+  const bool odd = function == Function::kSinh;
+  const Hlo size = map("abs", {x});
+  const Hlo one = full_like(x, 1);
+  const Hlo power = map("exponential", {size});
+  const Hlo grown = odd ? map("exponential_minus_one", {size}) : power;
+  const Hlo half = (grown + map("divide", {odd ? grown : one, power})) * full_like(x, 0.5);
+  return select(compare(power, "LT", std::numeric_limits<double>::infinity()),
+                odd ? map("sign", {x}) * half : half, map(odd ? "chlo.sinh" : "chlo.cosh", {x}));
+}
+
+// XLA's formulas for the gamma functions cancel, so they get the native back end's float64.
 Hlo in_float64(std::string_view name, Hlos operands) {
   const DType dtype = operands[0].dtype;
   for (Hlo& operand : operands) operand = convert(operand, DType::kFloat64);
@@ -195,8 +208,8 @@ Hlo lower_function(const Site& op) {
     case Function::kAsin: return map("chlo.asin", x);
     case Function::kAcos: return map("chlo.acos", x);
     case Function::kAtan: return map("chlo.atan", x);
-    case Function::kSinh: return in_float64("chlo.sinh", x);
-    case Function::kCosh: return in_float64("chlo.cosh", x);
+    case Function::kSinh:
+    case Function::kCosh: return hyperbolic(function, x[0]);
     case Function::kAsinh: return map("chlo.asinh", x);
     case Function::kAcosh: return map("chlo.acosh", x);
     case Function::kAtanh: return inverse_tanh(x[0]);

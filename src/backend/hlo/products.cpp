@@ -1,12 +1,14 @@
 // Matrix products and convolutions. Replicas that share a device and their weights make one large
 // product, not several small ones.
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
 
 #include "backend/hlo/emitter.h"
 #include "core/errors.h"
+#include "core/shapes.h"
 
 namespace shardloop::hlo {
 namespace {
@@ -48,7 +50,18 @@ struct Convolution {
   std::int64_t feature_groups = 1;
   std::int64_t batch_groups = 1;
 
-  Hlo apply(const Hlo& x, const Hlo& filter, const Dims& dims, const Factors& factors) const {
+  Hlo apply(Hlo x, const Hlo& filter, const Dims& dims, const Factors& factors) {
+    // Given a negative margin, XLA's CPU kernel reads outside its operand. So that is cropped here.
+    for (int i = 0; i < 2; ++i) {
+      Dims cropped;
+      for (std::int64_t& margin : margins[i]) {
+        cropped.push_back(ceil_div(std::max<std::int64_t>(-margin, 0), input_dilations[i]));
+        margin += cropped.back() * input_dilations[i];
+      }
+      const std::int64_t kept = x.dims[1 + i] - cropped[0] - cropped[1];
+      if (kept <= 0) return x.writer->full({factors.dtype, dims}, 0);
+      x = slice(x, 1 + i, cropped[0], kept);
+    }
     return x.writer->op(
         "convolution", {x, filter}, {factors.dtype, dims},
         fmt::format("dimension_numbers = #stablehlo.conv<{}>, window_strides = {}, {}, "
