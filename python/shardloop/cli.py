@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import shardloop
 from shardloop.cluster.options import own_options, whole_number
@@ -38,6 +38,15 @@ def _add_backend(command: argparse.ArgumentParser, purpose: str) -> None:
     command.add_argument("--backend", metavar="cpu|cuda|tpu|PLUGIN.so", help=purpose)
 
 
+def _add_dialect(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--tf",
+        type=int,
+        choices=(1, 2),
+        help="TensorFlow's dialect (default: 1 if the program uses a name that 2 lacks)",
+    )
+
+
 def _add_run_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--cores",
@@ -46,12 +55,7 @@ def _add_run_options(command: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the number of virtual TPU cores, whatever the hardware (default: %(default)s)",
     )
-    command.add_argument(
-        "--tf",
-        type=int,
-        choices=(1, 2),
-        help="TensorFlow's dialect (default: 1 if the program uses a name that 2 lacks)",
-    )
+    _add_dialect(command)
     _add_backend(command, "where numeric work runs (default: $SHARDLOOP_BACKEND, or cpu)")
     command.add_argument(
         "--dump-stablehlo", metavar="DIR", help="write what a plugin is given to compile in DIR"
@@ -78,6 +82,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_run_options(command)
     command.set_defaults(act=_run, fail=command.error)
+
+    command = commands.add_parser(
+        "check",
+        help="list the TensorFlow names that a program uses and Shardloop lacks",
+        description="Lists the TensorFlow names that Shardloop lacks, without running anything. "
+        "The exit status is 0 if there is none, 1 if there is one, and 2 if a file is unreadable.",
+        allow_abbrev=False,
+    )
+    _add_dialect(command)
+    command.add_argument("paths", nargs="+", metavar="PATH", help="a script, notebook or folder")
+    command.set_defaults(act=_check, mount=[])
 
     command = commands.add_parser(
         "launch",
@@ -134,6 +149,22 @@ def _run(options: argparse.Namespace) -> None:
         sys.exit(2)
 
 
+def _print_lines(lines: Iterable[bytes]) -> None:
+    try:
+        sys.stdout.buffer.writelines(line + b"\n" for line in lines)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `head`. Python would otherwise flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _check(options: argparse.Namespace) -> None:
+    from shardloop.launcher.check import check
+
+    report = check(options.paths, options.tf)
+    _print_lines(map(os.fsencode, report.lines()))
+    sys.exit(report.status())
+
+
 def _launch(options: argparse.Namespace) -> None:
     from shardloop.cluster.launch import launch
     from shardloop.cluster.machines import LaunchError
@@ -164,11 +195,7 @@ def _inspect(options: argparse.Namespace) -> None:
         _core.inspect(os.fsencode(options.path), lines)
     except OpError as error:
         fault = f"shardloop: {error.message}"
-    try:
-        sys.stdout.buffer.writelines(line + b"\n" for line in lines)
-        sys.stdout.flush()
-    except BrokenPipeError:  # As under `head`. Python would otherwise flush again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    _print_lines(lines)
     if fault:
         sys.exit(fault)
 

@@ -14,6 +14,11 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 ROOTS = ("tensorlayer", "tensorflow_estimator")
+# By dialect. Their value follows the process's dialect, so the importer answers for them.
+VERSION_NAMES = {
+    1: ("__version__", "version.VERSION", "VERSION"),
+    2: ("__version__", "version.VERSION"),
+}
 # Paths that mean the same in both dialects, and those that only TensorFlow 1 has.
 _UNVERSIONED = ("python", "core", *ROOTS)
 _V1_ONLY = ("contrib", "examples")

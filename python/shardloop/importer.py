@@ -8,20 +8,13 @@ from types import ModuleType
 from typing import Any
 
 from shardloop import exports
+from shardloop.absences import advice, spelling
 from shardloop.caller import user_line
 from shardloop.exports import Package
 from shardloop.hosts import host_count
 from shardloop.settings import DEFAULT_CORES, MAX_CORES, TPU_ADDRESS, VERSIONS, settings
 
 _ROOTS = ("tensorflow", *exports.ROOTS)
-
-
-def _spelling(dialect: int, name: str, top: str = "tf") -> str:
-    head = name.partition(".")[0]
-    if head in exports.ROOTS:
-        return name
-    plain = dialect == settings.dialect or head in ("python", "core")
-    return ".".join(filter(None, [top, "" if plain else f"compat.v{dialect}", name]))
 
 
 class _Absence:
@@ -34,14 +27,8 @@ class _Absence:
 
     def __str__(self) -> str:
         where = f" ({os.path.basename(self._file)}:{self._line})" if self._line else ""
-        text = f"Shardloop has no {_spelling(self._dialect, self._name)}{where}"
-        other = 3 - self._dialect
-        if self._name in exports.all_names(other):
-            return (
-                f"{text}: that name belongs to TensorFlow {other}. "
-                f"Write {_spelling(other, self._name)}, or run with --tf {other}"
-            )
-        return f"{text}; the nearest that it has: {', '.join(self._nearest())}"
+        absent = (self._dialect, self._name, settings.dialect)
+        return f"Shardloop has no {spelling(*absent)}{where}: {advice(*absent)}"
 
     def __repr__(self) -> str:
         return repr(str(self))
@@ -49,24 +36,12 @@ class _Absence:
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
 
-    def _nearest(self) -> list[str]:
-        from difflib import get_close_matches
-
-        path, _, leaf = self._name.rpartition(".")
-        siblings = exports.members(self._dialect, path)
-        public = [n for n in exports.all_names(self._dialect) if not n.startswith("python.")]
-        close = get_close_matches(leaf, siblings, 2, 0.7)
-        found = [f"{path}.{name}".lstrip(".") for name in close]
-        found += [name for name in public if name.rpartition(".")[2] == leaf][:2]
-        found = found or get_close_matches(self._name, public, 2, 0)
-        return [_spelling(self._dialect, name) for name in found]
-
 
 class Namespace(ModuleType):
     """One of TensorFlow's modules. Its attributes are looked up when they are first used."""
 
     def __init__(self, package: Package) -> None:
-        super().__init__(_spelling(*package, top="tensorflow"))
+        super().__init__(spelling(*package, settings.dialect, top="tensorflow"))
         self.__path__ = []
         self.__package = package
 
@@ -74,11 +49,11 @@ class Namespace(ModuleType):
         dialect, path = self.__package
         if attribute == "__all__":
             return [name for name in exports.members(dialect, path) if not name.startswith("_")]
-        if (path, attribute) in _VERSION_NAMES[dialect]:
+        name = f"{path}.{attribute}".lstrip(".")
+        if name in exports.VERSION_NAMES[dialect]:
             return VERSIONS[settings.dialect]
         if attribute.startswith("__") and attribute not in ("__version__", "__internal__"):
             raise AttributeError(f"module '{self.__name__}' has no attribute '{attribute}'")
-        name = f"{path}.{attribute}".lstrip(".")
         try:
             found = exports.find(dialect, name)
         except KeyError:
@@ -95,10 +70,6 @@ class Namespace(ModuleType):
         return f"<module '{self.__name__}' from Shardloop>"
 
 
-_VERSION_NAMES = {
-    1: (("", "__version__"), ("version", "VERSION"), ("", "VERSION")),
-    2: (("", "__version__"), ("version", "VERSION")),
-}
 _namespaces: dict[Package, Namespace] = {}
 
 

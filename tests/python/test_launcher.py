@@ -103,6 +103,20 @@ def test_importing_loads_only_what_is_used():
     assert launch(write("a.py", code)).stdout == "False\n[]\n[]\n"
 
 
+def test_numpy_has_its_old_aliases():
+    text = """
+import sys
+assert "numpy" not in sys.modules
+import numpy as np
+from numpy import float as real
+types = np.bool, np.int, real, np.object, np.str, np.float_
+print(*(np.zeros(1).astype(kind).dtype.kind for kind in types))
+print(np.int("3"), np.NaN, -np.Inf, np.product([2, 3]), np.asscalar(np.ones(1)))
+"""
+    done = launch(write("a.py", text))
+    assert done.stdout == "b i f O U f\n3 nan -inf 6 1.0\n", done.stderr
+
+
 def test_ctrl_c_ends_a_program_that_is_in_a_run():
     code = (
         "import signal, threading, tensorflow as tf\n"

@@ -101,8 +101,6 @@ def test_what_is_not_supported_is_refused():
         (lambda: tf.train.Saver(write_version=tf.train.SaverDef.V1), "old format"),
         (lambda: tf.train.MonitoredSession(Creator()), "Wrapped.run"),
         (lambda: tf.train.Server({"worker": []}, protocol="grpc+verbs"), "only protocol"),
-        (lambda: tf.train.SyncReplicasOptimizer(None, 2), "--hosts"),
-        (lambda: tf.train.Supervisor(logdir="logs"), "MonitoredTrainingSession"),
         (lambda: tf.metrics.recall_at_k([0], [[1.0]], 1, class_id=0), "class_id"),
     ]:
         with pytest.raises(NotImplementedError, match=word):

@@ -12,6 +12,7 @@ from types import ModuleType, TracebackType
 
 import shardloop
 from shardloop.launcher.dialect import detect_dialect
+from shardloop.launcher.numpy_aliases import restore_numpy_aliases
 from shardloop.launcher.source import Piece, read_program
 from shardloop.settings import VERSIONS
 
@@ -82,6 +83,7 @@ def run(script: str, arguments: Sequence[str], dialect: int | None, cores: int) 
     pieces = read_program(path)
     dialect = dialect or detect_dialect(pieces, folder)
     shardloop.install(tf=dialect, cores=cores)
+    restore_numpy_aliases()
 
     plural = "s" * (cores != 1)
     backend = os.environ.get("SHARDLOOP_BACKEND") or "cpu"

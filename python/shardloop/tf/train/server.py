@@ -122,21 +122,3 @@ def replica_device_setter(
         return default.make_merged_spec(asked).to_string()
 
     return place
-
-
-@export(v1=["train.SyncReplicasOptimizer"])
-class SyncReplicasOptimizer:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(
-            "SyncReplicasOptimizer is not supported: parameter servers apply each worker's update "
-            "by itself. For synchronous steps, use replicas and `shardloop launch --hosts`"
-        )
-
-
-@export(v1=["train.Supervisor"])
-class Supervisor:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(
-            "Supervisor is not supported: use tf.train.MonitoredTrainingSession, which takes its "
-            "master, is_chief and, as checkpoint_dir, its logdir"
-        )

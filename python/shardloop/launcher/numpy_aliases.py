@@ -1,0 +1,64 @@
+"""The second names that NumPy had in TensorFlow's day, and has since removed."""
+
+import math
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+
+def _add_aliases(np: ModuleType) -> None:
+    """Adds only what is absent: NumPy 2 has its own `bool` and `long`, which serve as types."""
+    aliases: dict[str, Any] = {
+        "int": int,
+        "float": float,
+        "complex": complex,
+        "object": object,
+        "str": str,
+        "unicode": str,
+        "bool8": np.bool_,
+        "float_": np.float64,
+        "complex_": np.complex128,
+        "string_": np.bytes_,
+        "unicode_": np.str_,
+        **dict.fromkeys(["Inf", "Infinity", "infty", "PINF"], np.inf),
+        **dict.fromkeys(["NaN", "NAN"], np.nan),
+        "NINF": -np.inf,
+        "product": np.prod,
+        "cumproduct": np.cumprod,
+        "alltrue": np.all,
+        "sometrue": np.any,
+        "round_": np.round,
+        "trapz": np.trapezoid,
+        "mat": np.asmatrix,
+        "math": math,
+        "asscalar": lambda array: array.item(),
+    }
+    for name, value in aliases.items():
+        vars(np).setdefault(name, value)
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _add_aliases(module)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name) if name == "numpy" else None
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+def restore_numpy_aliases() -> None:
+    """Waits for the program's own import, before which it may set OMP_NUM_THREADS."""
+    if "numpy" in sys.modules:
+        _add_aliases(sys.modules["numpy"])
+    else:
+        sys.meta_path.insert(0, _Finder())
