@@ -37,6 +37,7 @@
 #include "shardloop/optimizers.h"
 #include "shardloop/parsing.h"
 #include "shardloop/partition.h"
+#include "shardloop/profile.h"
 #include "shardloop/queues.h"
 #include "shardloop/records.h"
 #include "shardloop/recurrent.h"

@@ -23,6 +23,13 @@ def _mount(text: str) -> tuple[str, str]:
     return prefix, folder
 
 
+def _trace_file(text: str) -> str:
+    # If FILE is forgotten, the script would be taken for it and overwritten.
+    if not text or text.endswith((".py", ".ipynb")):
+        raise argparse.ArgumentTypeError(f"'{text}' is no name for a trace; try trace.json")
+    return text
+
+
 def _add_mounts(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--mount",
@@ -59,6 +66,12 @@ def _add_run_options(command: argparse.ArgumentParser) -> None:
     _add_backend(command, "where numeric work runs (default: $SHARDLOOP_BACKEND, or cpu)")
     command.add_argument(
         "--dump-stablehlo", metavar="DIR", help="write what a plugin is given to compile in DIR"
+    )
+    command.add_argument(
+        "--profile",
+        type=_trace_file,
+        metavar="FILE",
+        help="at the end, print where the time went and write a trace for Perfetto to FILE",
     )
     _add_mounts(command)
     command.add_argument(
@@ -143,7 +156,7 @@ def _run(options: argparse.Namespace) -> None:
 
         choose(options.backend, options.dump_stablehlo)
     try:
-        run(words[0], words[1:], options.tf, options.cores)
+        run(words[0], words[1:], options.tf, options.cores, options.profile)
     except SourceError as error:
         print(f"shardloop: {error}", file=sys.stderr)
         sys.exit(2)

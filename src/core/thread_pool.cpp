@@ -6,6 +6,7 @@
 
 #include "core/cpu.h"
 #include "core/errors.h"
+#include "core/recorder.h"
 
 namespace shardloop {
 namespace {
@@ -101,6 +102,7 @@ std::uint32_t ThreadPool::await_job(std::uint32_t seen) {
 
 void ThreadPool::serve(int worker) {
   const FlushDenormals flush;
+  recorder::become_worker(worker);
   for (std::uint32_t seen = await_job(0); !stopping_.load(); seen = await_job(seen)) {
     std::uint32_t gate = gate_.load(std::memory_order_relaxed);
     while ((gate & kOpen) != 0) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/recorder.h"
 #include "data/ahead.h"
 #include "runtime/session_access.h"
 #include "runtime/workspace.h"
@@ -23,6 +24,9 @@ Pipeline::Pipeline(const DatasetData& dataset, Item operands, Options options)
 }
 
 bool Pipeline::next(Item& item, const Patience& patience) {
+  const auto span = recorder::Span::of([] {
+    return ProfileRow{ProfileKind::kHostOp, "next_element", recorder::Span::enclosing_op()};
+  });
   std::unique_lock lock(mutex_);
   for (; busy_; patience.check()) freed_.wait_for(lock, kPollInterval);
   busy_ = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/pjrt/executable.h"
+#include "core/recorder.h"
 #include "runtime/session_host.h"
 
 namespace shardloop::runtime {
@@ -54,6 +55,8 @@ std::vector<Tensor> run_on_device(Workspace& workspace, const Compiled& compiled
                                   std::span<std::byte* const> feeds, const Patience& patience) {
   VariableStore::Claim claim(compiled.uses, false);
   claim.acquire(patience);
+  const auto span = recorder::Span::of(
+      [] { return ProfileRow{ProfileKind::kDevice, "device", recorder::Span::enclosing_op()}; });
   SessionHost host(workspace, claim, patience, compiled.queue_use);
   DeviceSurroundings surroundings(host);
   std::vector<Tensor> values = compiled.on_device->run(feeds, compiled.cells, surroundings);

@@ -12,6 +12,7 @@
 #include "compiler/op_lowerer.h"
 #include "core/hosts.h"
 #include "core/key.h"
+#include "core/recorder.h"
 #include "core/tensors.h"
 #include "ir/emit.h"
 #include "ops/custom_gradient.h"
@@ -154,7 +155,7 @@ class EagerCall {
 
   std::shared_ptr<const EagerProgram> cached() const {
     Key key;
-    key.add(&def_);
+    key.add(recorder::current()).add(&def_);
     for (const auto& entry : attrs_) {
       std::visit([&](const auto& value) { add_attribute(key, value); }, entry.second);
     }
@@ -164,6 +165,7 @@ class EagerCall {
     }
     Process& state = process();
     if (auto found = state.programs.find(key.bytes())) return found;
+    const auto span = recorder::Span::of_compilation();
     // A result that a program kept for its next run would outlive the tensor's last use.
     auto program = std::make_shared<const EagerProgram>(
         attrs_, state.workspace->engine().compile(lower(), false));
@@ -275,6 +277,11 @@ std::vector<Tensor> compute(const OpDef& def, const Attrs& attrs, const Data& in
 Data execute(const OpDef& def, const Attrs& attrs, const Data& inputs) {
   Data outputs;
   try {
+    const auto span = recorder::Span::of([&] {
+      const std::string type(def.name);
+      return def.host ? ProfileRow{ProfileKind::kHostOp, type}
+                      : ProfileRow{ProfileKind::kDispatch, "eager", type};
+    });
     for (Tensor& tensor : compute(def, attrs, inputs)) outputs.emplace_back(std::move(tensor));
   } catch (const Error& error) {
     throw_with_context(error, def.name);

@@ -7,6 +7,7 @@
 #include "compiler/op_lowerer.h"
 #include "compiler/pipeline.h"
 #include "core/key.h"
+#include "core/recorder.h"
 
 namespace shardloop::runtime {
 namespace {
@@ -43,7 +44,7 @@ std::vector<Tensor> Engine::run(const ir::OpCall& call, const std::vector<Tensor
                                 cpu::Host& host) {
   const int count = static_cast<int>(inputs.size());
   Key key;
-  key.add(reinterpret_cast<std::uintptr_t>(&call));
+  key.add(recorder::current()).add(reinterpret_cast<std::uintptr_t>(&call));
   std::vector<std::byte*> parameters(count);
   for (int i = 0; i < count; ++i) {
     const Tensor& input = inputs[i];
@@ -59,6 +60,7 @@ std::vector<Tensor> Engine::run(const ir::OpCall& call, const std::vector<Tensor
   std::ranges::rotate(parameters, parameters.begin() + call.changed);
   std::shared_ptr<const OpProgram> program = op_programs_.find(key.bytes());
   if (program == nullptr) {
+    const auto span = recorder::Span::of_compilation();
     program = std::make_shared<OpProgram>(OpProgram{
         call.shared_from_this(), compile(compiler::lower_call(call, inputs, cpu::evaluate))});
     op_programs_.put(key.bytes(), program);

@@ -8,6 +8,7 @@
 #include "compiler/lower.h"
 #include "compiler/pipeline.h"
 #include "core/key.h"
+#include "core/recorder.h"
 #include "graph/stand_ins.h"
 #include "ir/print.h"
 #include "runtime/limits.h"
@@ -57,6 +58,8 @@ class Session::State {
   std::vector<Tensor> run(const Fetches& fetches, const Feeds& feeds, const RunOptions& options) {
     std::shared_ptr<const Compiled> compiled;
     try {
+      const auto span = recorder::Span::of(
+          [&] { return ProfileRow{ProfileKind::kDispatch, "run", describe(fetches)}; });
       const runtime::Patience patience(workspace_->monitor(), options);
       patience.check();
       compiled = program_for(fetches, feeds);
@@ -97,6 +100,15 @@ class Session::State {
     return edge;
   }
 
+  std::string describe(const Fetches& fetches) const {
+    if (fetches.list.empty()) return "";
+    const Fetch& first = fetches.list[0];
+    const std::string name =
+        own(Access::node(first.value ? first.value.op() : first.op)).describe();
+    const std::size_t others = fetches.list.size() - 1;
+    return others == 0 ? name : fmt::format("{} and {} more", name, others);
+  }
+
   compiler::Request request_for(const Fetches& fetches, const Feeds& feeds) const {
     compiler::Request request;
     for (const Fetch& fetch : fetches.list) {
@@ -129,7 +141,7 @@ class Session::State {
 
   Key key_for(const Fetches& fetches, const Feeds& feeds) const {
     Key key;
-    key.add(fetches.list.size());
+    key.add(recorder::current()).add(fetches.list.size());
     for (const Fetch& fetch : fetches.list) {
       const graph::Node& node = own(Access::node(fetch.value ? fetch.value.op() : fetch.op));
       key.add(node.id).add(fetch.value ? fetch.value.index() : -1);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/hosts.h"
+#include "core/recorder.h"
 #include "graph/eager_link.h"
 #include "runtime/cluster_link.h"
 #include "runtime/device_run.h"
@@ -55,6 +56,7 @@ compiler::Lowered Workspace::lower(compiler::Request request,
 
 std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
                                                    const pjrt::Target* target) {
+  const auto span = recorder::Span::of_compilation();
   request.static_stacks = target != nullptr;
   const bool is_region = request.region != nullptr;
   auto compiled = std::make_shared<Compiled>();

@@ -77,13 +77,19 @@ def locate(script: str) -> tuple[str, Path]:
     return path, Path(path).resolve().parent
 
 
-def run(script: str, arguments: Sequence[str], dialect: int | None, cores: int) -> None:
+def run(
+    script: str, arguments: Sequence[str], dialect: int | None, cores: int, trace: str | None
+) -> None:
     """Raises SourceError if the script cannot be read, and whatever the script raises."""
     path, folder = locate(script)
     pieces = read_program(path)
     dialect = dialect or detect_dialect(pieces, folder)
     shardloop.install(tf=dialect, cores=cores)
     restore_numpy_aliases()
+    if trace:
+        from shardloop.launcher.profile import profile_until_exit
+
+        profile_until_exit(trace)
 
     plural = "s" * (cores != 1)
     backend = os.environ.get("SHARDLOOP_BACKEND") or "cpu"

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backend/cpu/step.h"
+#include "backend/cpu/timed_step.h"
 #include "ir/failures.h"
 
 namespace shardloop::cpu {
@@ -168,7 +169,8 @@ std::unique_ptr<Step> make_block_step(StepSource& source, const ir::Block& block
     } else if (instr.prim == ir::Prim::kConverge) {
       steps.push_back(std::make_unique<Converge>(source.blame(instr).origin));
     } else if (!is_view(source.program(), instr)) {
-      (instr.replicas > 1 ? phase : steps).push_back(make_leaf_step(source, instr));
+      (instr.replicas > 1 ? phase : steps)
+          .push_back(timed(make_leaf_step(source, instr), source.program(), instr));
     }
     if (ends[i] == i && !phase.empty()) {
       steps.push_back(std::make_unique<Phase>(std::exchange(phase, {}), instr.replicas,

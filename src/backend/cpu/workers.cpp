@@ -1,10 +1,29 @@
 #include "backend/cpu/workers.h"
 
 #include <algorithm>
+#include <vector>
 
+#include "core/recorder.h"
 #include "core/shapes.h"
 
 namespace shardloop::cpu {
+namespace {
+
+// Tells a profile when each of the other threads helped.
+void run_with_timed_help(ThreadPool& pool, std::int64_t count, ThreadPool::Task task) {
+  std::vector<recorder::Stretch> stretches(pool.size());
+  pool.run(count, [&](std::int64_t i, int worker) {
+    recorder::Stretch& own = stretches[worker];
+    if (worker > 0 && own.begin == 0) own = {recorder::now(), 0, recorder::own_track()};
+    task(i, worker);
+    if (worker > 0) own.end = recorder::now();
+  });
+  for (const recorder::Stretch& stretch : stretches) {
+    if (stretch.end != 0) recorder::Span::add_help(stretch);
+  }
+}
+
+}  // namespace
 
 Workers::Workers(ThreadPool* pool, std::byte* memory, ScratchSize size)
     : pool_(pool), memory_(memory), size_(size) {}
@@ -20,7 +39,12 @@ void Workers::run(std::int64_t count, Task task) const {
     return;
   }
   const std::int64_t stride = bytes_per_worker(size_);
-  pool_->run(count, [&](std::int64_t i, int worker) { task(i, first + worker * stride); });
+  const auto on_worker = [&](std::int64_t i, int worker) { task(i, first + worker * stride); };
+  if (recorder::current() != 0) {
+    run_with_timed_help(*pool_, count, on_worker);
+  } else {
+    pool_->run(count, on_worker);
+  }
 }
 
 void Workers::split(std::int64_t count, std::int64_t grain,

@@ -9,6 +9,7 @@
 #include "backend/pjrt/executable.h"
 #include "backend/pjrt/home.h"
 #include "core/errors.h"
+#include "core/recorder.h"
 #include "core/tensors.h"
 
 namespace shardloop::pjrt {
@@ -241,7 +242,10 @@ class Executable::Run {
       compiled.module.text = {};
     });
     Completion& done = compiled.compilation->done;
-    done.wait(poll_);
+    if (!done.is_done()) {
+      const auto span = recorder::Span::of_compilation();
+      done.wait(poll_);
+    }
     try {
       done.expect_success(poll_);
     } catch (const Error& error) {
