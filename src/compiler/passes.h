@@ -30,6 +30,9 @@ void merge(ir::Program& program);
 /// Spares recurrent layers the results that nothing uses, and reading a gradient that only repeats.
 void trim_recurrences(ir::Program& program);
 
+/// Moves a bias and a rectifier into a convolution, and their gradients ahead of unpooling.
+void fuse_windows(ir::Program& program);
+
 /// Turns a sum over replicas of large products, such as weight gradients, into one deeper product.
 void sum_products(ir::Program& program);
 

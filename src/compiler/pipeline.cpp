@@ -31,6 +31,7 @@ constexpr std::array kPasses{
     Pass{"simplify", false, [](Unit& u) { simplify(u.program, u.options.evaluator); }},
     Pass{"merge", false, [](Unit& u) { merge(u.program); }},
     Pass{"trim_recurrences", false, [](Unit& u) { trim_recurrences(u.program); }},
+    Pass{"fuse_windows", false, [](Unit& u) { fuse_windows(u.program); }},
     Pass{"sum_products", false, [](Unit& u) { sum_products(u.program); }},
     Pass{"expand_collectives", true, [](Unit& u) { expand_collectives(u.program); }},
     Pass{"fuse", false, [](Unit& u) { fuse(u.program); }},

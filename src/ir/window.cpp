@@ -46,7 +46,7 @@ Window Window::of(const Dims& ints) {
   const auto axis = [](const std::int64_t* a) {
     return WindowAxis{a[0], a[1], a[2], a[3], a[4], a[5]};
   };
-  return {{axis(ints.data()), axis(ints.data() + ints.size() / 2)}};
+  return {{axis(ints.data()), axis(ints.data() + kWindowInts / 2)}};
 }
 
 Val convolve(Val x, Val filter, const Window& window) {

@@ -28,6 +28,11 @@ struct Window {
   static Window of(const Dims& ints);
 };
 
+/// `fuse_windows` may give a kConvolve a bias as its third operand, and one more of `ints` to say
+/// that negative results become zero.
+inline constexpr std::size_t kWindowInts = 12;
+inline bool rectifies(const Dims& ints) { return ints.size() > kWindowInts; }
+
 // A filter is [height, width, in, out], or [height, width, channels] to keep the channels apart.
 
 Val convolve(Val x, Val filter, const Window& window);

@@ -1,55 +1,101 @@
-// The op harness has the geometry of windows. These are large enough for several tiles, bands,
-// parts and threads.
+// Convolution and pooling against plain loops, with more channels and pixels than the op harness
+// has.
 
 #include "ir/window.h"
+
+#include <algorithm>
 
 #include "backend/kernel_harness.h"
 
 namespace shardloop::cpu {
 namespace {
 
+using ir::WindowAxis;
+
 struct Problem {
   std::int64_t batch;
-  std::int64_t side;
-  std::int64_t size;
+  ir::Window window;
   std::int64_t in;
   std::int64_t out;  // Depthwise if 0.
-};
 
-struct Sums {
-  std::vector<double> y;
-  std::vector<double> dx;
-  std::vector<double> df;
-};
+  Shape input() const { return {batch, window.axes[0].input, window.axes[1].input, in}; }
+  Shape output() const {
+    return {batch, window.axes[0].output, window.axes[1].output, out > 0 ? out : in};
+  }
+  Shape filter() const {
+    const Shape each{window.axes[0].size, window.axes[1].size, in};
+    return out > 0 ? concatenate(each, {out}) : each;
+  }
 
-// With stride 1, and the margins that keep the size.
-Sums direct(const Problem& p, const double* x, const double* f, const double* dy) {
-  const std::int64_t pixels = p.batch * p.side * p.side;
-  const std::int64_t fan = std::max<std::int64_t>(p.out, 1);
-  const std::int64_t channels = p.out > 0 ? p.out : p.in;
-  Sums sums{std::vector<double>(pixels * channels), std::vector<double>(pixels * p.in),
-            std::vector<double>(p.size * p.size * p.in * fan)};
-  double* y = sums.y.data();
-  double* dx = sums.dx.data();
-  double* df = sums.df.data();
-  for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
-    for (std::int64_t tap = 0; tap < p.size * p.size; ++tap) {
-      const std::int64_t row = pixel / p.side % p.side + tap / p.size - p.size / 2;
-      const std::int64_t column = pixel % p.side + tap % p.size - p.size / 2;
-      if (row < 0 || row >= p.side || column < 0 || column >= p.side) continue;
-      const std::int64_t source = (pixel / (p.side * p.side) * p.side + row) * p.side + column;
-      for (std::int64_t i = 0; i < p.in * fan; ++i) {
-        const std::int64_t from = source * p.in + i / fan;
-        const std::int64_t weight = tap * p.in * fan + i;
-        const std::int64_t to = pixel * channels + i % channels;
-        y[to] += x[from] * f[weight];
-        dx[from] += dy[to] * f[weight];
-        df[weight] += x[from] * dy[to];
+  // Calls `visit(output pixel, tap, input pixel)` for the taps inside the image.
+  void for_each_tap(FunctionRef<void(std::int64_t, std::int64_t, std::int64_t)> visit) const {
+    const auto [down, across] = window.axes;
+    for (std::int64_t pixel = 0; pixel < batch * down.output * across.output; ++pixel) {
+      const std::int64_t line = pixel / across.output;
+      for (std::int64_t tap = 0; tap < down.size * across.size; ++tap) {
+        const std::int64_t row =
+            line % down.output * down.stride + tap / across.size * down.dilation - down.before;
+        const std::int64_t column = pixel % across.output * across.stride +
+                                    tap % across.size * across.dilation - across.before;
+        if (row < 0 || row >= down.input || column < 0 || column >= across.input) continue;
+        visit(pixel, tap, (line / down.output * down.input + row) * across.input + column);
       }
     }
   }
-  return sums;
+};
+
+// With the margins that keep the size, but for the stride.
+WindowAxis same_axis(std::int64_t side, std::int64_t size, std::int64_t stride = 1) {
+  return {side, ceil_div(side, stride), size, stride, 1, (size - 1) / 2};
 }
+
+ir::Window square(std::int64_t side, std::int64_t size, std::int64_t stride = 1) {
+  return {{same_axis(side, size, stride), same_axis(side, size, stride)}};
+}
+
+Tensor as_type(DType dtype, const Tensor& x) {
+  return dtype == x.dtype() ? x : run_kernel(Prim::kCast, {x}, {dtype, x.shape()});
+}
+
+// A convolution's operands and the gradient of its result, and then what follows from them.
+struct Sums {
+  Sums(const Problem& p, const Tensor& images, const Tensor& filter, const Tensor& gradient)
+      : x(images), f(filter), dy(gradient), turned(filter) {
+    std::vector<double> ys(dy.size());
+    std::vector<double> dxs(x.size());
+    std::vector<double> dfs(f.size());
+    const std::int64_t channels = p.output()[3];
+    const std::int64_t groups = p.out > 0 ? p.in : 1;
+    const std::int64_t step = p.out > 0 ? 0 : 1;
+    const double* const xs = x.data<double>().data();
+    const double* const fs = f.data<double>().data();
+    const double* const dys = dy.data<double>().data();
+    p.for_each_tap([&](std::int64_t pixel, std::int64_t tap, std::int64_t source) {
+      double* const to_y = ys.data();
+      double* const to_dx = dxs.data();
+      double* const to_df = dfs.data();
+      for (std::int64_t i = 0; i < groups; ++i) {
+        std::int64_t from = source * p.in + i;
+        std::int64_t weight = (tap * groups + i) * channels;
+        for (std::int64_t to = pixel * channels; to < (pixel + 1) * channels;
+             ++to, ++weight, from += step) {
+          to_y[to] += xs[from] * fs[weight];
+          to_dx[from] += dys[to] * fs[weight];
+          to_df[weight] += xs[from] * dys[to];
+        }
+      }
+    });
+    y = Tensor::of(dy.shape(), ys);
+    dx = Tensor::of(x.shape(), dxs);
+    df = Tensor::of(f.shape(), dfs);
+    if (p.out == 0) return;
+    turned =
+        run_kernel(Prim::kTranspose, {f},
+                   {f.dtype(), concatenate({p.out}, without_axis(f.shape(), 3))}, {3, 0, 1, 2});
+  }
+
+  Tensor x, f, dy, turned, y, dx, df;
+};
 
 class WindowTest : public KernelTest {
  protected:
@@ -59,41 +105,106 @@ class WindowTest : public KernelTest {
     for (double& value : tensor.data<double>()) value = static_cast<double>(pick(-4, 4));
     return tensor;
   }
+
+  // Its windows may lie wholly in the padding, and may leave inputs out.
+  WindowAxis any_axis() {
+    return {pick(1, 9), pick(1, 6), pick(1, 4), pick(1, 4), pick(1, 3), pick(-1, 4)};
+  }
+
+  void check_convolution(const Problem& p) {
+    SCOPED_TRACE(to_string(p.input()) + to_string(p.filter()) + to_string(p.window.ints()));
+    const Sums sums(p, whole_numbers(p.input()), whole_numbers(p.filter()),
+                    whole_numbers(p.output()));
+    const Tensor bias = whole_numbers({p.output()[3]});
+    Tensor rectified(DType::kFloat64, p.output());
+    const auto biases = bias.data<double>();
+    std::size_t at = 0;
+    std::ranges::transform(sums.y.data<double>(), rectified.data<double>().begin(), [&](double y) {
+      return std::max(0.0, y + biases[at++ % biases.size()]);
+    });
+    const Dims ints = p.window.ints();
+    Dims rectifying = ints;
+    rectifying.push_back(1);
+
+    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+      const auto check = [&](Prim prim, Tensors operands, const Tensor& result, const Dims& with) {
+        for (Tensor& operand : operands) operand = as_type(dtype, operand);
+        const Tensor expected = as_type(dtype, result);
+        for_each_target([&] {
+          EXPECT_TRUE(same(run_kernel(prim, operands, {dtype, expected.shape()}, with,
+                                      {.threads = pick(0, 1) == 1}),
+                           expected))
+              << to_string(prim) << " of " << to_string(dtype);
+        });
+      };
+      check(Prim::kConvolve, {sums.x, sums.f}, sums.y, ints);
+      check(Prim::kConvolve, {sums.x, sums.f, bias}, rectified, rectifying);
+      check(Prim::kConvolveInput, {sums.dy, sums.turned}, sums.dx, ints);
+      check(Prim::kConvolveFilter, {sums.x, sums.dy}, sums.df, ints);
+    }
+  }
 };
 
-TEST_F(WindowTest, ConvolutionsAndTheirGradientsMatchDirectSums) {
-  for (const Problem& p :
-       {Problem{3, 19, 3, 3, 5}, Problem{2, 12, 3, 43, 7}, Problem{23, 3, 3, 50, 9},
-        Problem{1, 45, 5, 1, 4}, Problem{5, 21, 3, 21, 0}}) {
-    const ir::WindowAxis axis{p.side, p.side, p.size, 1, 1, p.size / 2};
-    const Dims window = ir::Window{{axis, axis}}.ints();
-    const Shape filter =
-        p.out > 0 ? Shape{p.size, p.size, p.in, p.out} : Shape{p.size, p.size, p.in};
-    const Tensor x = whole_numbers({p.batch, p.side, p.side, p.in});
-    const Tensor f = whole_numbers(filter);
-    const Tensor dy = whole_numbers(with_size(x.shape(), 3, filter[-1]));
-    const Sums sums =
-        direct(p, x.data<double>().data(), f.data<double>().data(), dy.data<double>().data());
-    const Tensor turned =
-        p.out == 0 ? f
-                   : run_kernel(Prim::kTranspose, {f}, {f.dtype(), {p.out, p.size, p.size, p.in}},
-                                {3, 0, 1, 2});
-    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
-      const auto typed = [&](const Tensor& t) {
-        return dtype == t.dtype() ? t : run_kernel(Prim::kCast, {t}, {dtype, t.shape()});
-      };
-      const auto check = [&](Prim prim, const Tensor& a, const Tensor& b, const Tensor& expected) {
-        for (const bool threads : {false, true}) {
-          EXPECT_TRUE(same(run_kernel(prim, {typed(a), typed(b)}, {dtype, expected.shape()}, window,
-                                      {.threads = threads}),
-                           typed(expected)))
-              << to_string(prim) << " of " << to_string(x.shape());
-        }
-      };
-      check(Prim::kConvolve, x, f, Tensor::of(dy.shape(), sums.y));
-      check(Prim::kConvolveInput, dy, turned, Tensor::of(x.shape(), sums.dx));
-      check(Prim::kConvolveFilter, x, dy, Tensor::of(filter, sums.df));
+TEST_F(WindowTest, ConvolutionsOfAnyGeometryMatchPlainSums) {
+  constexpr std::array<std::int64_t, 8> kChannels{1, 3, 5, 8, 13, 16, 35, 70};
+  for (int i = 0; i < 150; ++i) {
+    check_convolution({pick(1, 3),
+                       {{any_axis(), any_axis()}},
+                       one_of(kChannels),
+                       i % 4 == 0 ? 0 : one_of(kChannels)});
+  }
+}
+
+TEST_F(WindowTest, ConvolutionsInManyPiecesMatchPlainSums) {
+  for (const Problem& p : {
+           Problem{3, square(19, 3), 3, 4},       // Tiles of patches.
+           Problem{2, square(12, 3), 43, 2},      // Rows of the filter apart.
+           Problem{23, square(3, 3), 50, 9},      // Groups of images.
+           Problem{2, square(45, 5), 1, 20},      // Bands, copied with their margins.
+           Problem{1, square(61, 3, 2), 13, 7},   // Bands of each phase.
+           Problem{1, square(3, 5), 90, 150},     // Blocks and slabs.
+           Problem{5, square(21, 3), 21, 0},      // Parts.
+           Problem{1, square(9, 17, 9), 300, 0},  // Slabs, depthwise.
+           Problem{2, {{same_axis(2, 2), same_axis(1500, 3)}}, 5, 6},  // Pieces of rows.
+       }) {
+    check_convolution(p);
+  }
+}
+
+TEST_F(WindowTest, PoolsTakeTheFirstOfTheLargest) {
+  for (int i = 0; i < 40; ++i) {
+    const auto axis = [&] {
+      const std::int64_t size = pick(1, 3);
+      WindowAxis made = same_axis(pick(1, 9), size, i % 2 == 0 ? size : pick(1, 3));
+      made.before = pick(0, size - 1);
+      return made;
+    };
+    const Problem p{pick(1, 3), {{axis(), axis()}}, pick(1, 40), 0};
+    const Tensor x = whole_numbers(p.input());
+    const Tensor dy = whole_numbers(p.output());
+    const auto xs = x.data<double>();
+    Dims chosen(dy.size(), -1);
+    p.for_each_tap([&](std::int64_t pixel, std::int64_t, std::int64_t source) {
+      for (std::int64_t c = 0; c < p.in; ++c) {
+        std::int64_t& best = chosen[pixel * p.in + c];
+        if (best < 0 || xs[source * p.in + c] > xs[best]) best = source * p.in + c;
+      }
+    });
+    std::vector<double> y;
+    std::vector<double> dx(x.size());
+    for (const std::int64_t best : chosen) {
+      dx[best] += dy.data<double>()[y.size()];
+      y.push_back(xs[best]);
     }
+    const DType dtype = i % 4 < 2 ? DType::kFloat32 : DType::kFloat64;
+    const Tensors operands{as_type(dtype, x), as_type(dtype, dy)};
+    for_each_target([&] {
+      EXPECT_TRUE(
+          same(run_kernel(Prim::kMaxPool, {operands[0]}, {dtype, p.output()}, p.window.ints()),
+               as_type(dtype, Tensor::of(p.output(), y))));
+      EXPECT_TRUE(same(run_kernel(Prim::kMaxUnpool, operands, {dtype, p.input()}, p.window.ints()),
+                       as_type(dtype, Tensor::of(p.input(), dx))));
+    });
   }
 }
 
@@ -107,6 +218,9 @@ TEST_F(WindowTest, BitsDoNotDependOnThreads) {
                      run_kernel(prim, operands, {x.dtype(), shape}, ints)))
         << to_string(prim);
   };
+  const Tensor filter = draw(DType::kFloat32, {3, 3, 19, 19});
+  check(Prim::kConvolve, {x, filter}, x.shape(), window);
+  check(Prim::kConvolveInput, {dy, filter.reshaped({19, 3, 3, 19})}, x.shape(), window);
   check(Prim::kConvolveFilter, {x, dy}, {3, 3, 19, 19}, window);
   check(Prim::kConvolveFilter, {x, dy}, {3, 3, 19}, window);
   check(Prim::kMaxPool, {x}, x.shape(), window);

@@ -12,11 +12,15 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backend/cpu/simd-inl.h"
+
+// For a body that is called twice, once with a constant that removes its branches.
+#define SHARDLOOP_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using Index = std::int64_t;
 
 // The taps of one axis that fall inside the input.
@@ -75,13 +79,12 @@ HWY_INLINE void for_each_pixel(const Sweep& sweep, const Visit& visit) {
   }
 }
 
+// Calls `visit(first element, lanes in use)`.
 template <class T, class Visit>
 HWY_INLINE void for_each_vector(Index count, const Visit& visit) {
-  const hn::ScalableTag<T> wide;
-  const auto lanes = static_cast<Index>(hn::Lanes(wide));
   Index i = 0;
-  for (; i + lanes <= count; i += lanes) visit(wide, i);
-  for (; i < count; ++i) visit(hn::CappedTag<T, 1>(), i);
+  for (; i + kLanes<T> <= count; i += kLanes<T>) visit(i, kLanes<T>);
+  if (i < count) visit(i, count - i);
 }
 
 template <class T>
@@ -89,14 +92,17 @@ struct Loops {
   static const T* in(const std::byte* bytes) { return reinterpret_cast<const T*>(bytes); }
   static T* out(std::byte* bytes) { return reinterpret_cast<T*>(bytes); }
 
-  template <class D>
-  static HWY_INLINE void add_to(hn::Vec<D> terms, D d, T* to) {
-    hn::StoreU(hn::Add(hn::LoadU(d, to), terms), d, to);
+  static HWY_INLINE void add_to(Vector<T> terms, T* to, Index lanes) {
+    store_first(hn::Add(load_first(to, lanes), terms), to, lanes);
   }
 
+  // The last elements go singly: the next run overlaps this one, and would wait for a masked store.
   static HWY_INLINE void add_run(const T* from, T* to, Index count) {
-    for_each_vector<T>(
-        count, [=](auto d, Index i) HWY_ATTR { add_to(hn::LoadU(d, from + i), d, to + i); });
+    Index i = 0;
+    for (; i + kLanes<T> <= count; i += kLanes<T>) {
+      add_to(hn::LoadU(Tag<T>(), from + i), to + i, kLanes<T>);
+    }
+    for (; i < count; ++i) to[i] += from[i];
   }
 
   static void add(const std::byte* from, std::byte* to, Index count) {
@@ -159,95 +165,78 @@ struct Loops {
     });
   }
 
-  // Calls `visit(tag, pixel, channel, place in the output)` for each vector of the output.
+  // Calls `visit(pixel, channel, place in the output, lanes)` for each vector of the output.
   template <class Visit>
   static HWY_INLINE void for_each_output(const Sweep& sweep, const Visit& visit) {
     const Index channels = sweep.channels;
-    for_each_pixel(sweep, [&](const Pixel& p) HWY_ATTR {
-      for_each_vector<T>(channels,
-                         [&](auto d, Index c) HWY_ATTR { visit(d, p, c, p.index * channels + c); });
-    });
-  }
-
-  static void depthwise(const Sweep& sweep, const std::byte* x, const std::byte* f, std::byte* y) {
-    const Index channels = sweep.channels;
-    for_each_output(sweep, [=](auto d, const Pixel& p, Index c, Index output) HWY_ATTR {
-      auto sum = hn::Zero(d);
-      p.for_each_tap([&](Index at, Index tap) HWY_ATTR {
-        sum =
-            hn::MulAdd(hn::LoadU(d, in(x) + at + c), hn::LoadU(d, in(f) + tap * channels + c), sum);
-      });
-      hn::StoreU(sum, d, out(y) + output);
-    });
-  }
-
-  static void depthwise_input(const Sweep& sweep, const std::byte* dy, const std::byte* f,
-                              std::byte* dx) {
-    const Index channels = sweep.channels;
-    for_each_output(sweep, [=](auto d, const Pixel& p, Index c, Index output) HWY_ATTR {
-      const auto g = hn::LoadU(d, in(dy) + output);
-      p.for_each_tap([&](Index at, Index tap) HWY_ATTR {
-        add_to(hn::Mul(g, hn::LoadU(d, in(f) + tap * channels + c)), d, out(dx) + at + c);
+    for_each_pixel(sweep, [&](const Pixel& p) SHARDLOOP_INLINE_LAMBDA {
+      for_each_vector<T>(channels, [&](Index c, Index lanes) SHARDLOOP_INLINE_LAMBDA {
+        visit(p, c, p.index * channels + c, lanes);
       });
     });
   }
 
-  static void depthwise_filter(const Sweep& sweep, const std::byte* x, const std::byte* dy,
-                               std::byte* df) {
-    const Index channels = sweep.channels;
-    for_each_output(sweep, [=](auto d, const Pixel& p, Index c, Index output) HWY_ATTR {
-      const auto g = hn::LoadU(d, in(dy) + output);
-      p.for_each_tap([&](Index at, Index tap) HWY_ATTR {
-        add_to(hn::Mul(g, hn::LoadU(d, in(x) + at + c)), d, out(df) + tap * channels + c);
-      });
-    });
-  }
-
-  // Calls `take(place in the input, tap, lanes)` with the lanes in which each tap is the best so
+  // Calls `take(place in the input, tap, mask)` with the lanes in which each tap is the best so
   // far.
-  template <class D, class Take>
-  static HWY_INLINE void find_largest(D d, const T* x, const Pixel& p, const Take& take) {
-    auto best = hn::LoadU(d, x + p.first_tap());
+  template <class Take>
+  static HWY_INLINE Vector<T> find_largest(const T* x, const Pixel& p, Index lanes,
+                                           const Take& take) {
+    auto best = load_first(x + p.first_tap(), lanes);
     p.for_each_tap([&](Index at, Index tap) HWY_ATTR {
-      const auto value = hn::LoadU(d, x + at);
+      const auto value = load_first(x + at, lanes);
       const auto better = hn::AndNot(hn::Le(value, best), hn::Eq(best, best));
       best = hn::IfThenElse(better, value, best);
       take(at, tap, better);
     });
+    return best;
   }
 
   static void max_pool(const Sweep& sweep, const std::byte* x, const std::byte* values,
                        std::byte* y) {
-    for_each_output(sweep, [=](auto d, const Pixel& p, Index c, Index output) HWY_ATTR {
-      auto chosen = hn::LoadU(d, in(values) + p.first_tap() + c);
-      find_largest(d, in(x) + c, p, [&](Index at, Index, auto better) HWY_ATTR {
-        chosen = hn::IfThenElse(better, hn::LoadU(d, in(values) + at + c), chosen);
+    if (values == x) {
+      for_each_output(
+          sweep, [=](const Pixel& p, Index c, Index output, Index lanes) SHARDLOOP_INLINE_LAMBDA {
+            const auto best = find_largest(in(x) + c, p, lanes, [](Index, Index, auto) HWY_ATTR {});
+            store_first(best, out(y) + output, lanes);
+          });
+      return;
+    }
+    for_each_output(sweep, [=](const Pixel& p, Index c, Index output, Index lanes) HWY_ATTR {
+      auto chosen = load_first(in(values) + p.first_tap() + c, lanes);
+      find_largest(in(x) + c, p, lanes, [&](Index at, Index, auto better) HWY_ATTR {
+        chosen = hn::IfThenElse(better, load_first(in(values) + at + c, lanes), chosen);
       });
-      hn::StoreU(chosen, d, out(y) + output);
+      store_first(chosen, out(y) + output, lanes);
     });
   }
 
-  static void max_unpool(const Sweep& sweep, const std::byte* x, const std::byte* dy,
-                         std::byte* dx) {
-    for_each_output(sweep, [=](auto d, const Pixel& p, Index c, Index output) HWY_ATTR {
-      const hn::RebindToSigned<decltype(d)> integers;
+  template <bool kAdds>
+  static void unpool(const Sweep& sweep, const std::byte* x, const std::byte* dy, std::byte* dx) {
+    for_each_output(sweep, [=](const Pixel& p, Index c, Index output,
+                               Index lanes) SHARDLOOP_INLINE_LAMBDA {
+      const Tag<T> d;
+      const hn::RebindToSigned<Tag<T>> integers;
       using Tap = hn::TFromD<decltype(integers)>;
       auto chosen = hn::Set(integers, static_cast<Tap>(p.rows.begin * p.width + p.columns.begin));
-      find_largest(d, in(x) + c, p, [&](Index, Index tap, auto better) HWY_ATTR {
+      find_largest(in(x) + c, p, lanes, [&](Index, Index tap, auto better) HWY_ATTR {
         chosen = hn::IfThenElse(hn::RebindMask(integers, better),
                                 hn::Set(integers, static_cast<Tap>(tap)), chosen);
       });
-      const auto g = hn::LoadU(d, in(dy) + output);
+      // Both forms add to zero, which turns -0 into 0.
+      const auto g = hn::Add(load_first(in(dy) + output, lanes), hn::Zero(d));
       p.for_each_tap([&](Index at, Index tap) HWY_ATTR {
         const auto here = hn::Eq(chosen, hn::Set(integers, static_cast<Tap>(tap)));
-        add_to(hn::IfThenElseZero(hn::RebindMask(d, here), g), d, out(dx) + at + c);
+        const auto share = hn::IfThenElseZero(hn::RebindMask(d, here), g);
+        if constexpr (kAdds) {
+          add_to(share, out(dx) + at + c, lanes);
+        } else {
+          store_first(share, out(dx) + at + c, lanes);
+        }
       });
     });
   }
 
-  static WindowLoops list() {
-    return {unfold, fold, depthwise, depthwise_input, depthwise_filter, max_pool, max_unpool, add};
-  }
+  static WindowLoops list() { return {unfold, fold, max_pool, unpool<false>, unpool<true>, add}; }
 };
 
 WindowLoops find_window_loops(DType dtype) {

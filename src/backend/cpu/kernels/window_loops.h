@@ -27,13 +27,11 @@ struct WindowLoops {
   /// `unfold` may write this many bytes past the patches.
   static constexpr std::int64_t kSpill = 64;
 
-  Sweep::Loop unfold = nullptr;            ///< x -> patches
-  Sweep::Loop fold = nullptr;              ///< patches, added to dx
-  Sweep::Loop depthwise = nullptr;         ///< x, filter -> y
-  Sweep::Loop depthwise_input = nullptr;   ///< dy, filter, added to dx
-  Sweep::Loop depthwise_filter = nullptr;  ///< x, dy, added to the filter's gradient
-  Sweep::Loop max_pool = nullptr;          ///< x, values -> y
-  Sweep::Loop max_unpool = nullptr;        ///< x, dy, added to dx
+  Sweep::Loop unfold = nullptr;        ///< x -> patches
+  Sweep::Loop fold = nullptr;          ///< patches, added to dx
+  Sweep::Loop max_pool = nullptr;      ///< x, values -> y
+  Sweep::Loop set_unpooled = nullptr;  ///< x, dy -> the windows of dx
+  Sweep::Loop add_unpooled = nullptr;  ///< x, dy, added to dx
   /// to += from
   void (*add)(const std::byte* from, std::byte* to, std::int64_t count) = nullptr;
 };

@@ -1,12 +1,15 @@
-// Convolution and pooling. A dense convolution copies the windows of a few hundred pixels into the
-// rows of a matrix that stays in cache, and multiplies that. How work is cut depends on the shapes
-// alone, and so do the bits.
+// Pooling, and the convolutions whose results have too few channels to fill a vector. Those copy
+// the windows of a few hundred pixels into the rows of a matrix that stays in cache, and multiply
+// that. How work is cut depends on the shapes alone, and so do the bits.
 
 #include <algorithm>
 #include <cstring>
 
 #include "backend/cpu/gemm.h"
+#include "backend/cpu/kernels/contraction_loops.h"
+#include "backend/cpu/kernels/convolutions.h"
 #include "backend/cpu/kernels/families.h"
+#include "backend/cpu/kernels/partial_sums.h"
 #include "backend/cpu/kernels/window_loops.h"
 
 namespace shardloop::cpu {
@@ -20,9 +23,9 @@ constexpr Index kMinPixels = 96;
 constexpr Index kMinPixelsOfLargeFilter = 240;
 constexpr Index kLargeFilterBytes = 256 << 10;
 constexpr Index kMaxPixels = 960;
-// A filter's gradient is summed in at most this many parts, as far as this much memory allows.
+// A filter's gradient is summed in at most this many parts.
 constexpr Index kMaxParts = 32;
-constexpr Index kPartsBytes = 8 << 20;
+constexpr Index kMaxUnfoldedChannels = 4;
 
 // One product for each tile of pixels, on the thread that has the tile.
 class TileProduct {
@@ -109,47 +112,55 @@ class WindowKernel : public Kernel {
   ScratchSize scratch_;
 };
 
-// Depthwise convolution and pooling.
-class Gathering final : public WindowKernel {
+class MaxPool final : public WindowKernel {
  public:
-  Gathering(const Signature& op, Sweep::Loop WindowLoops::* loop)
+  explicit MaxPool(const Signature& op)
       : WindowKernel(op, op.operand_dims(0), 0),
-        loop_(loops_.*loop),
         operands_(op.operand_count()),
         pieces_(pixels_, pixel_work_) {}
 
   void run(std::byte* const* buffers, const Workers& workers) const override {
     pieces_.run(workers, [&](Index begin, Index end, std::byte*) {
-      loop_(sweep(begin, end), buffers[0], buffers[operands_ - 1], buffers[operands_]);
+      loops_.max_pool(sweep(begin, end), buffers[0], buffers[operands_ - 1], buffers[operands_]);
     });
   }
 
  private:
-  Sweep::Loop loop_;
   int operands_;
   Pieces pieces_;
 };
 
-// Their gradients against the input. Windows overlap, so an image belongs to one task.
-class Scattering final : public WindowKernel {
+// Where windows overlap or leave gaps, an image belongs to one task, which clears it first.
+class MaxUnpool final : public WindowKernel {
  public:
-  Scattering(const Signature& op, Sweep::Loop WindowLoops::* loop)
+  explicit MaxUnpool(const Signature& op)
       : WindowKernel(op, op.result_dims(), 0),
-        loop_(loops_.*loop),
-        pieces_(whole_.batch, total_work(image_pixels_, pixel_work_)) {}
+        tiled_(std::ranges::all_of(whole_.window.axes, tiles_input)),
+        unit_(tiled_ ? 1 : image_pixels_),
+        pieces_(pixels_ / unit_, total_work(unit_, pixel_work_)) {}
 
   void run(std::byte* const* buffers, const Workers& workers) const override {
     pieces_.run(workers, [&](Index begin, Index end, std::byte*) {
+      if (tiled_) {
+        loops_.set_unpooled(sweep(begin, end), buffers[0], buffers[1], buffers[2]);
+        return;
+      }
       for (Index image = begin; image < end; ++image) {
         std::memset(buffers[2] + image * image_bytes_, 0, image_bytes_);
-        loop_(sweep(image * image_pixels_, (image + 1) * image_pixels_), buffers[0], buffers[1],
-              buffers[2]);
+        loops_.add_unpooled(sweep(image * unit_, (image + 1) * unit_), buffers[0], buffers[1],
+                            buffers[2]);
       }
     });
   }
 
  private:
-  Sweep::Loop loop_;
+  // Whether each input is in exactly one window.
+  static bool tiles_input(const ir::WindowAxis& axis) {
+    return axis.size == axis.stride && axis.output * axis.stride - axis.before >= axis.input;
+  }
+
+  bool tiled_;
+  Index unit_;
   Pieces pieces_;
 };
 
@@ -157,6 +168,9 @@ class Convolution final : public WindowKernel {
  public:
   explicit Convolution(const Signature& op)
       : WindowKernel(op, op.operand_dims(0), op.result_dims()[3]),
+        has_bias_(op.operand_count() == 3),
+        rectifies_(ir::rectifies(op.instr.ints)),
+        contract_(contraction_loops(dtype_, false).contract),
         tile_(tile_pixels(pixels_, depth_, least_pixels())),
         patch_bytes_(aligned_bytes(tile_ * depth_)),
         product_({dtype_, tile_, outputs_, depth_, false, false, depth_, outputs_, outputs_},
@@ -170,13 +184,25 @@ class Convolution final : public WindowKernel {
       for (Index first = begin * tile_; first < std::min(end * tile_, pixels_); first += tile_) {
         const Sweep tile = sweep(first, std::min(first + tile_, pixels_));
         loops_.unfold(tile, buffers[0], nullptr, patches);
-        product_.run(tile.count, patches, buffers[1], buffers[2] + first * outputs_ * element_,
-                     patches + patch_bytes_);
+        std::byte* y = buffers[has_bias_ ? 3 : 2] + first * outputs_ * element_;
+        product_.run(tile.count, patches, buffers[1], y, patches + patch_bytes_);
+        if (!has_bias_ && !rectifies_) continue;
+        // With no terms, a contraction only finishes the sums.
+        contract_({.c = y,
+                   .rows = {{{tile.count, 0, outputs_ * element_}}},
+                   .terms = {{{.count = 0}}},
+                   .columns = outputs_,
+                   .accumulate = true,
+                   .bias = has_bias_ ? buffers[2] : nullptr,
+                   .rectify = rectifies_});
       }
     });
   }
 
  private:
+  bool has_bias_;
+  bool rectifies_;
+  decltype(ContractionLoops::contract) contract_;
   Index tile_;
   Index patch_bytes_;
   TileProduct product_;
@@ -225,20 +251,18 @@ class InputGradient final : public WindowKernel {
 // A task sums one part of the pixels, for a band of the filter: one row, if that is wide enough.
 class FilterGradient final : public WindowKernel {
  public:
-  FilterGradient(const Signature& op, bool depthwise)
-      : WindowKernel(op, op.operand_dims(0), depthwise ? 0 : op.result_dims()[3]),
+  explicit FilterGradient(const Signature& op)
+      : WindowKernel(op, op.operand_dims(0), op.result_dims()[3]),
         size_(op.result().shape.elements()),
-        bands_(!depthwise && depth_ / whole_.rows >= kMinBandDepth ? whole_.rows : 1),
+        bands_(depth_ / whole_.rows >= kMinBandDepth ? whole_.rows : 1),
         tile_(tile_pixels(pixels_, depth_ / bands_, kMinPixelsOfLargeFilter)),
         tiles_(ceil_div(pixels_, tile_)),
-        parts_(std::clamp<Index>(kPartsBytes / (size_ * element_), 1,
-                                 std::min(tiles_, ceil_div(kMaxParts, bands_)))),
+        sums_(dtype_, size_, std::min(tiles_, ceil_div(kMaxParts, bands_))),
+        parts_(sums_.parts()),
         patch_bytes_(aligned_bytes(tile_ * depth_ / bands_)),
         term_bytes_(aligned_bytes(size_ / bands_)),
-        summing_(parts_ * bands_, work() / (parts_ * bands_)),
-        joining_(parts_ > 1 ? size_ : 0, parts_ * element_ * kByteWork) {
-    scratch_.shared = (parts_ - 1) * size_ * element_;
-    if (depthwise) return;
+        summing_(parts_ * bands_, work() / (parts_ * bands_)) {
+    scratch_.shared = sums_.scratch_bytes();
     const Index depth = depth_ / bands_;
     product_ = {{dtype_, depth, outputs_, tile_, true, false, depth, outputs_, outputs_},
                 &GemmShape::k,
@@ -247,19 +271,13 @@ class FilterGradient final : public WindowKernel {
   }
 
   void run(std::byte* const* buffers, const Workers& workers) const override {
-    const auto sums = [&](Index part) {
-      return part == 0 ? buffers[2] : workers.shared_scratch() + (part - 1) * size_ * element_;
-    };
     summing_.run(workers, [&](Index begin, Index end, std::byte* scratch) {
       for (Index task = begin; task < end; ++task) {
-        sum(buffers, task / bands_, task % bands_, sums(task / bands_), scratch);
+        sum(buffers, task / bands_, task % bands_, sums_.part(task / bands_, buffers[2], workers),
+            scratch);
       }
     });
-    joining_.run(workers, [&](Index begin, Index end, std::byte*) {
-      for (Index part = 1; part < parts_; ++part) {
-        loops_.add(sums(part) + begin * element_, buffers[2] + begin * element_, end - begin);
-      }
-    });
+    sums_.join(buffers[2], workers);
   }
 
  private:
@@ -272,10 +290,6 @@ class FilterGradient final : public WindowKernel {
     std::memset(sums, 0, count * element_);
     for (Index i = tiles_ * part / parts_; i < tiles_ * (part + 1) / parts_; ++i) {
       Sweep tile = sweep(i * tile_, std::min((i + 1) * tile_, pixels_));
-      if (outputs_ == 0) {
-        loops_.depthwise_filter(tile, buffers[0], buffers[1], sums);
-        continue;
-      }
       tile.rows /= bands_;
       tile.first_row = band * tile.rows;
       std::byte* terms = patches + patch_bytes_;
@@ -290,29 +304,27 @@ class FilterGradient final : public WindowKernel {
   Index bands_;
   Index tile_;
   Index tiles_;
+  PartialSums sums_;
   Index parts_;
   Index patch_bytes_;
   Index term_bytes_;
   TileProduct product_;
   Pieces summing_;
-  Pieces joining_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_windowed(const Signature& op) {
-  switch (op.instr.prim) {
-    case Prim::kConvolve:
-      if (op.operand_dims(1).size() == 4) return std::make_unique<Convolution>(op);
-      return std::make_unique<Gathering>(op, &WindowLoops::depthwise);
-    case Prim::kConvolveInput:
-      if (op.operand_dims(1).size() == 4) return std::make_unique<InputGradient>(op);
-      return std::make_unique<Scattering>(op, &WindowLoops::depthwise_input);
-    case Prim::kConvolveFilter:
-      return std::make_unique<FilterGradient>(op, op.result_dims().size() == 3);
-    case Prim::kMaxPool: return std::make_unique<Gathering>(op, &WindowLoops::max_pool);
-    default: return std::make_unique<Scattering>(op, &WindowLoops::max_unpool);
+  const Prim prim = op.instr.prim;
+  if (prim == Prim::kMaxPool) return std::make_unique<MaxPool>(op);
+  if (prim == Prim::kMaxUnpool) return std::make_unique<MaxUnpool>(op);
+  const Dims& filter = prim == Prim::kConvolveFilter ? op.result_dims() : op.operand_dims(1);
+  if (filter.size() == 3 || op.result_dims()[3] > kMaxUnfoldedChannels) {
+    return make_direct_convolution(op);
   }
+  if (prim == Prim::kConvolve) return std::make_unique<Convolution>(op);
+  if (prim == Prim::kConvolveInput) return std::make_unique<InputGradient>(op);
+  return std::make_unique<FilterGradient>(op);
 }
 
 }  // namespace shardloop::cpu
