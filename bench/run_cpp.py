@@ -5,11 +5,11 @@ import resource
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
 import timing
+from runners import BUILT
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build/dev/bench/step_bench"
+PROGRAM = BUILT / "step_bench"
 
 
 def main(workload: str) -> None:
@@ -27,6 +27,7 @@ def main(workload: str) -> None:
     result = {
         "best_ms": min(times),
         "median_ms": statistics.median(times),
+        "worst_ms": max(times),
         "peak_mib": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024,
         **{key: rounds[0][key] for key in ("first_step_s", "first_loss", "last_loss")},
     }

@@ -39,29 +39,31 @@ def dense(x, units, name):
     )
 
 
-def mlp(x):
-    return dense(tf.nn.relu(dense(x, 800, "hidden")), 10, "out")
+def mlp(x, hidden=(800,), classes=10):
+    for i, units in enumerate(hidden):
+        x = tf.nn.relu(dense(x, units, f"hidden{i}"))
+    return dense(x, classes, "out")
 
 
-def convnet(x):
-    x = tf.reshape(x, [-1, 28, 28, 1])
-    for name, filters in (("conv1", 32), ("conv2", 64)):
-        x = tf.nn.conv2d(x, weights(name, 5, 5, int(x.shape[-1]), filters), [1, 1, 1, 1], "SAME")
-        x = tf.nn.relu(tf.nn.bias_add(x, weights(name + "_bias", filters)))
+def convnet(x, side=28, channels=1, window=5, filters=(32, 64), hidden=1024):
+    x = tf.reshape(x, [-1, side, side, channels])
+    for i, count in enumerate(filters):
+        kernel = weights(f"conv{i}", window, window, int(x.shape[-1]), count)
+        x = tf.nn.conv2d(x, kernel, [1, 1, 1, 1], "SAME")
+        x = tf.nn.relu(tf.nn.bias_add(x, weights(f"conv{i}_bias", count)))
         x = tf.nn.max_pool(x, [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
-    return dense(tf.nn.relu(dense(tf.reshape(x, [-1, 3136]), 1024, "hidden")), 10, "out")
+    return mlp(tf.reshape(x, [-1, x.shape[1:].num_elements()]), [hidden])
 
 
 def layer_norm(x, name):
     mean, variance = tf.nn.moments(x, [-1], keepdims=True)
-    scale = 1.0 + weights(name + "/gamma", w.BERT_WIDTH)
-    return (x - mean) * tf.math.rsqrt(variance + 1e-12) * scale + weights(
-        name + "/beta", w.BERT_WIDTH
-    )
+    width = int(x.shape[-1])
+    scale = 1.0 + weights(name + "/gamma", width)
+    return (x - mean) * tf.math.rsqrt(variance + 1e-12) * scale + weights(name + "/beta", width)
 
 
-def bert(tokens):
-    batch, steps, width, heads = w.BERT_BATCH, w.BERT_STEPS, w.BERT_WIDTH, w.BERT_HEADS
+def bert(tokens, width=w.BERT_WIDTH, heads=w.BERT_HEADS, layers=w.BERT_LAYERS, vocab=w.BERT_VOCAB):
+    batch, steps = tokens.shape.as_list()
 
     def drop(x):
         return tf.nn.dropout(x, rate=w.BERT_DROPOUT)
@@ -69,11 +71,9 @@ def bert(tokens):
     def split(x):
         return tf.transpose(tf.reshape(x, [batch, steps, heads, -1]), [0, 2, 1, 3])
 
-    x = tf.gather(weights("words", w.BERT_VOCAB, width), tokens) + weights(
-        "positions", steps, width
-    )
+    x = tf.gather(weights("words", vocab, width), tokens) + weights("positions", steps, width)
     x = drop(layer_norm(tf.reshape(x, [-1, width]), "embed"))
-    for i in range(w.BERT_LAYERS):
+    for i in range(layers):
         q, k, v = (split(dense(x, width, f"{name}{i}")) for name in "qkv")
         attention = drop(tf.nn.softmax(tf.matmul(q, k, transpose_b=True) * (width / heads) ** -0.5))
         context = tf.reshape(tf.transpose(tf.matmul(attention, v), [0, 2, 1, 3]), [-1, width])
@@ -84,20 +84,22 @@ def bert(tokens):
     return dense(tf.reshape(x, [batch, steps, width])[:, 0], 2, "out")
 
 
-def bigru():
+def bigru(
+    batch=w.GRU_BATCH, steps=w.GRU_STEPS, embed=w.GRU_EMBED, units=w.GRU_UNITS, vocab=w.GRU_VOCAB
+):
     tf.keras.utils.set_random_seed(1)
     layers = tf.keras.layers
     model = tf.keras.models.Sequential(
         [
-            layers.Embedding(w.GRU_VOCAB, w.GRU_EMBED),
-            layers.Bidirectional(layers.GRU(w.GRU_UNITS, return_sequences=True)),
+            layers.Embedding(vocab, embed),
+            layers.Bidirectional(layers.GRU(units, return_sequences=True)),
             layers.GlobalAveragePooling1D(),
             layers.Dense(2),
         ]
     )
     loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(optimizer="adam", loss=loss, jit_compile=XLA)
-    tokens, labels = w.texts(w.GRU_BATCH, w.GRU_STEPS, w.GRU_VOCAB)
+    tokens, labels = w.texts(batch, steps, vocab)
     return lambda: float(model.train_on_batch(tokens, labels))
 
 
@@ -105,19 +107,18 @@ def adam():
     return v1.train.AdamOptimizer(1e-4)
 
 
-timing.main(
-    {
-        "softmax": lambda: session_step(
-            lambda x: dense(x, 10, "out"),
-            v1.train.GradientDescentOptimizer(0.01),
-            *w.images(w.SOFTMAX_BATCH),
-        ),
-        "mlp_small": lambda: session_step(mlp, adam(), *w.images(w.MLP_SMALL_BATCH)),
-        "mlp": lambda: session_step(mlp, adam(), *w.images(w.MLP_BATCH)),
-        "conv": lambda: session_step(convnet, adam(), *w.images(w.CONV_BATCH)),
-        "bigru": bigru,
-        "bert": lambda: session_step(
-            bert, adam(), *w.texts(w.BERT_BATCH, w.BERT_STEPS, w.BERT_VOCAB)
-        ),
-    }
-)
+STEPS = {
+    "softmax": lambda: session_step(
+        lambda x: dense(x, 10, "out"),
+        v1.train.GradientDescentOptimizer(0.01),
+        *w.images(w.SOFTMAX_BATCH),
+    ),
+    "mlp_small": lambda: session_step(mlp, adam(), *w.images(w.MLP_SMALL_BATCH)),
+    "mlp": lambda: session_step(mlp, adam(), *w.images(w.MLP_BATCH)),
+    "conv": lambda: session_step(convnet, adam(), *w.images(w.CONV_BATCH)),
+    "bigru": bigru,
+    "bert": lambda: session_step(bert, adam(), *w.texts(w.BERT_BATCH, w.BERT_STEPS, w.BERT_VOCAB)),
+}
+
+if __name__ == "__main__":
+    timing.main(STEPS)

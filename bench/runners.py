@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+BUILT = HERE.parent / "build/dev/bench"
 SHARDLOOP = shutil.which("shardloop") or str(HERE.parent / ".venv/bin/shardloop")
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/shardloop-peers"))
 WORKLOADS = ["softmax", "mlp_small", "mlp", "conv", "bigru", "bert"]

@@ -1,8 +1,7 @@
 """Sizes, inputs and arithmetic cost of the benchmark's training steps."""
 
 import os
-
-import numpy as np
+from typing import Any
 
 SOFTMAX_BATCH, MLP_BATCH, MLP_SMALL_BATCH, CONV_BATCH = 100, 1024, 10, 128
 MLP_GRADIENT_BYTES = 4 * (785 * 800 + 801 * 10)
@@ -33,12 +32,18 @@ FLOPS = {
 }
 
 
-def images(batch: int) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    return rng.random((batch, 784), dtype=np.float32), rng.integers(0, 10, batch, dtype=np.int32)
+def _generator() -> Any:
+    import numpy as np  # `compare` reads the costs with a Python that may lack it.
+
+    return np.random.default_rng(0)
 
 
-def texts(batch: int, steps: int, vocab: int) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    tokens = np.minimum(rng.zipf(1.2, (batch, steps)), vocab - 1).astype(np.int32)
-    return tokens, rng.integers(0, 2, batch, dtype=np.int32)
+def images(batch: int, pixels: int = 784, classes: int = 10) -> tuple[Any, Any]:
+    rng = _generator()
+    return rng.random((batch, pixels), dtype="float32"), rng.integers(0, classes, batch, "int32")
+
+
+def texts(batch: int, steps: int, vocab: int) -> tuple[Any, Any]:
+    rng = _generator()
+    tokens = rng.zipf(1.2, (batch, steps)).clip(max=vocab - 1).astype("int32")
+    return tokens, rng.integers(0, 2, batch, "int32")
