@@ -2,6 +2,8 @@
 
 #include "bindings.h"
 #include "core/errors.h"
+#include "nn/correlation.h"
+#include "nn/sequence_losses.h"
 #include "shardloop/losses.h"
 #include "shardloop/metrics.h"
 
@@ -56,6 +58,8 @@ metrics::Metric build_metric(std::string_view kind, const Value& y, const Value&
   if (kind == "root_mean_squared_error") return root_mean_squared_error(y, p, w, name);
   if (kind == "mean_relative_error") return mean_relative_error(y, p, x.get<Value>(0), w, name);
   if (kind == "mean_cosine_distance") return mean_cosine_distance(y, p, x.whole(), w, name);
+  if (kind == "covariance") return covariance(y, p, w, name);
+  if (kind == "pearson_correlation") return pearson_correlation(y, p, w, name);
   if (kind == "count") return count(x.choice<Outcome>(1), y, p, w, x.thresholds(), name);
   if (kind == "precision") return precision(y, p, w, x.thresholds(), name);
   if (kind == "recall") return recall(y, p, w, x.thresholds(), name);
@@ -93,6 +97,12 @@ void bind_objectives(nb::module_& module) {
   def_builder(module, "loss", loss);
   def_builder(module, "metric", metric);
   def_builder(module, "penalty", penalty);
+  def_builder(module, "reduce_step_losses",
+              [](const Graph&, const Value& steps, const Value& weights, const Dims& axes,
+                 bool by_count) { return nn::reduce_step_losses(steps, weights, axes, by_count); });
+  def_builder(module, "add_step_losses",
+              [](const Graph&, const std::vector<Value>& steps, const std::vector<Value>& weights,
+                 bool mean) { return nn::add_step_losses(steps, weights, mean); });
 }
 
 const Area kObjectivesArea(bind_objectives);

@@ -1,4 +1,5 @@
-// Recurrent layers. A cell is a tuple of the members of Cell, with its kind spelled as in the op.
+// Recurrent layers. A cell is a tuple of the members of Cell or JoinedCell, with its kind spelled
+// as in the op.
 
 #include "shardloop/recurrent.h"
 
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "bindings.h"
+#include "nn/joined_cells.h"
 #include "ops/call.h"
 #include "ops/recurrent_steps.h"
 
@@ -39,6 +41,21 @@ Cell cell_from(nb::handle cell) {
           from_python<RecurrentValues>(cell[8])};
 }
 
+nn::JoinedCell joined_cell_from(nb::handle cell) {
+  return {ops::cell_kind(from_python<std::string>(cell[0])),
+          from_python<RecurrentValues>(cell[1]),
+          from_python<RecurrentValues>(cell[2]),
+          activation_or_none(cell[3]),
+          from_python<double>(cell[4]),
+          from_python<RecurrentValues>(cell[5]),
+          from_python<std::optional<double>>(cell[6]),
+          value_or_none(cell[7]),
+          from_python<std::optional<double>>(cell[8]),
+          from_python<RecurrentValues>(cell[9]),
+          value_or_none(cell[10]),
+          from_python<Seed>(cell[11])};
+}
+
 std::vector<RecurrentValues> lists_of(const Recurrence& result) {
   return {result.sequences, result.outputs, result.states};
 }
@@ -61,6 +78,24 @@ void bind_recurrent(nb::module_& module) {
                  bool backwards) {
                 return lists_of(
                     run_steps(inputs, step, {mask.value_or(Value()), zeros, backwards, states}));
+              });
+  def_builder(
+      module, "step_joined_cell",
+      [](const Graph&, const Value& x, const nb::object& cell, const RecurrentValues& states) {
+        return nn::step_joined_cell(x, joined_cell_from(cell), states);
+      });
+  def_builder(module, "run_joined_cell",
+              [](const Graph&, const Value& x, const nb::object& cell,
+                 const RecurrentValues& states, const std::optional<Value>& mask) {
+                return lists_of(run_cells(x, {nn::separated(joined_cell_from(cell))},
+                                          {mask.value_or(Value()), true, false, states}));
+              });
+  def_builder(module, "step_searched_cell",
+              [](const Graph&, const Value& x, const Value& kernel, const Value& recurrent_kernel,
+                 const std::optional<Value>& bias, const std::optional<Value>& projection,
+                 const RecurrentValues& states) {
+                return nn::step_searched_cell(x, kernel, recurrent_kernel, bias.value_or(Value()),
+                                              projection.value_or(Value()), states);
               });
 }
 

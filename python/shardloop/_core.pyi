@@ -549,6 +549,12 @@ def metric(
     name: _Name,
     /,
 ) -> list[Tensor]: ...
+def reduce_step_losses(
+    graph: Graph, losses: Tensor, weights: Tensor, axes: Sequence[int], by_count: bool, /
+) -> Tensor: ...
+def add_step_losses(
+    graph: Graph, losses: list[Tensor], weights: list[Tensor], mean: bool, /
+) -> Tensor: ...
 def penalty(
     graph: Graph, weights: Tensor, l1: Tensor | None, l2: Tensor | None, name: _Name, /
 ) -> Tensor: ...
@@ -832,6 +838,22 @@ def run_cells(
     backwards: bool,
     /,
 ) -> list[list[Tensor]]: ...
+def step_joined_cell(
+    graph: Graph, x: Tensor, cell: tuple[Any, ...], states: list[Tensor], /
+) -> list[Tensor]: ...
+def run_joined_cell(
+    graph: Graph, x: Tensor, cell: tuple[Any, ...], states: list[Tensor], mask: Tensor | None, /
+) -> list[list[Tensor]]: ...
+def step_searched_cell(
+    graph: Graph,
+    x: Tensor,
+    kernel: Tensor,
+    recurrent_kernel: Tensor,
+    bias: Tensor | None,
+    projection: Tensor | None,
+    states: list[Tensor],
+    /,
+) -> list[Tensor]: ...
 def run_steps(
     graph: Graph,
     inputs: list[Tensor],

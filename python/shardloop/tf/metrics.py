@@ -17,7 +17,7 @@ _CURVES = ("ROC", "PR")
 _SUMMATIONS = ("trapezoidal", "careful_interpolation", "minoring", "majoring")
 
 
-def _metric(
+def build_metric(
     kind: str,
     labels: Any,
     predictions: Any,
@@ -62,7 +62,7 @@ def _define_mean(kind: str) -> None:
         name: str | None = None,
     ) -> Metric:
         collections = metrics_collections, updates_collections
-        return _metric(kind, values, values, weights, (), collections, name)
+        return build_metric(kind, values, values, weights, (), collections, name)
 
     _publish(kind, metric)
 
@@ -77,7 +77,7 @@ def _define_comparison(title: str, kind: str, *extras: Any) -> None:
         name: str | None = None,
     ) -> Metric:
         collections = metrics_collections, updates_collections
-        return _metric(kind, labels, predictions, weights, extras, collections, name)
+        return build_metric(kind, labels, predictions, weights, extras, collections, name)
 
     _publish(title, metric)
 
@@ -94,7 +94,9 @@ def _define_thresholded(title: str, kind: str, *extras: Any) -> None:
     ) -> Metric:
         collections = metrics_collections, updates_collections
         levels = [float(level) for level in thresholds]
-        return _metric(kind, labels, predictions, weights, (levels, *extras), collections, name)
+        return build_metric(
+            kind, labels, predictions, weights, (levels, *extras), collections, name
+        )
 
     _publish(f"{title}_at_thresholds", metric)
 
@@ -111,7 +113,7 @@ def _define_per_class(kind: str) -> None:
     ) -> Metric:
         collections = metrics_collections, updates_collections
         extras = (operator.index(num_classes),)
-        return _metric(kind, labels, predictions, weights, extras, collections, name)
+        return build_metric(kind, labels, predictions, weights, extras, collections, name)
 
     _publish(kind, metric)
 
@@ -130,7 +132,9 @@ def _define_top_k(kind: str) -> None:
         collections = metrics_collections, updates_collections
         if class_id is not None:
             raise NotImplementedError(f"{kind} does not support class_id")
-        return _metric(kind, labels, predictions, weights, (operator.index(k),), collections, name)
+        return build_metric(
+            kind, labels, predictions, weights, (operator.index(k),), collections, name
+        )
 
     _publish(kind, metric)
 
@@ -161,7 +165,7 @@ def percentage_below(
 ) -> Metric:
     extras = (_like(threshold, values),)
     collections = metrics_collections, updates_collections
-    return _metric("percentage_below", values, values, weights, extras, collections, name)
+    return build_metric("percentage_below", values, values, weights, extras, collections, name)
 
 
 @export(v1=["metrics.mean_relative_error"])
@@ -176,7 +180,9 @@ def mean_relative_error(
 ) -> Metric:
     extras = (_like(normalizer, predictions),)
     collections = metrics_collections, updates_collections
-    return _metric("mean_relative_error", labels, predictions, weights, extras, collections, name)
+    return build_metric(
+        "mean_relative_error", labels, predictions, weights, extras, collections, name
+    )
 
 
 @export(v1=["metrics.mean_cosine_distance"])
@@ -191,7 +197,9 @@ def mean_cosine_distance(
 ) -> Metric:
     extras = (operator.index(dim),)
     collections = metrics_collections, updates_collections
-    return _metric("mean_cosine_distance", labels, predictions, weights, extras, collections, name)
+    return build_metric(
+        "mean_cosine_distance", labels, predictions, weights, extras, collections, name
+    )
 
 
 @export(v1=["metrics.sensitivity_at_specificity"])
@@ -207,7 +215,7 @@ def sensitivity_at_specificity(
 ) -> Metric:
     extras = float(specificity), operator.index(num_thresholds)
     collections = metrics_collections, updates_collections
-    return _metric(
+    return build_metric(
         "sensitivity_at_specificity", labels, predictions, weights, extras, collections, name
     )
 
@@ -225,7 +233,7 @@ def specificity_at_sensitivity(
 ) -> Metric:
     extras = float(sensitivity), operator.index(num_thresholds)
     collections = metrics_collections, updates_collections
-    return _metric(
+    return build_metric(
         "specificity_at_sensitivity", labels, predictions, weights, extras, collections, name
     )
 
@@ -250,4 +258,4 @@ def auc(
         operator.index(num_thresholds),
     )
     collections = metrics_collections, updates_collections
-    return _metric("auc", labels, predictions, weights, extras, collections, name)
+    return build_metric("auc", labels, predictions, weights, extras, collections, name)

@@ -2,13 +2,18 @@
 
 An area is a file `NAME_cases.py` that defines `cases = Cases()`. Run as a program, under the real
 TensorFlow, this writes `records/NAME.jsonl` or, with --check, compares with it.
+
+Only TensorFlow 1.15 has `tf.contrib`, so it records the areas whose names start with "contrib".
+They and this file keep to what Python 3.7 has, apart from `zip`'s `strict`.
 """
 
+import builtins
 import importlib
 import json
 import math
 import sys
 import traceback
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +58,27 @@ class Cases:
     def table(self, **programs):
         for name, program in programs.items():
             self.add(name, program)
+
+    def model(self, name, function, *arrays, tolerance=1):
+        """Applies `function` to placeholders that know only their ranks and last sizes, with
+        `fixed` weights. Takes the gradients of the inputs and of the weights."""
+
+        def program():
+            values = [np.asarray(array) for array in arrays]
+            shapes = [[None] * (v.ndim - 1) + [v.shape[-1] if v.ndim > 1 else None] for v in values]
+            inputs = list(map(tf.placeholder, [v.dtype for v in values], shapes))
+            with tf.variable_scope("net", custom_getter=fixed):
+                result = function(*inputs)
+            xs = [x for x in inputs if x.dtype.is_floating] + tf.trainable_variables()
+            ys = [y for y in tf.nest.flatten(result) if tf.is_tensor(y) and y.dtype.is_floating]
+            gradients = tf.gradients(ys, xs, [unequal_seeds(y) for y in ys])
+            # They are compared as one vector: a bias's may be a sum that nearly cancels, and its
+            # rounding follows the size of the terms. TensorFlow's loops lose their static shapes.
+            joined = tf.concat([tf.reshape(g, [-1]) for g in gradients if g is not None], 0)
+            found = [g is None for g in gradients], tf.placeholder_with_default(joined, None)
+            return Fed((result, found), dict(zip(inputs, values, strict=True)))
+
+        self.add(name, program, tolerance)
 
     def op(self, name, function, *arrays, gradient=True, tolerance=1):
         """Applies `function` to placeholders for `arrays`, and takes its gradients.
@@ -105,6 +131,14 @@ class Fed:
 def sample(*shape, low=-2.0, high=2.0, dtype="float32", seed=0):
     """Values that are the same under every NumPy."""
     return np.random.RandomState(seed).uniform(low, high, shape).astype(dtype)
+
+
+def fixed(getter, name, shape, **kwargs):
+    """A custom getter that gives each variable first values of its own, which are not random."""
+    values = sample(
+        *shape, low=0.25 if "variance" in name else -1, high=1, seed=zlib.crc32(name.encode())
+    )
+    return getter(name, shape, **{**kwargs, "initializer": tf.constant_initializer(values)})
 
 
 def unequal_seeds(y):
@@ -244,7 +278,7 @@ def _close(got, want, tolerance):
 
 
 def areas():
-    return sorted(file.stem.removesuffix("_cases") for file in HERE.glob("*_cases.py"))
+    return sorted(file.stem.rpartition("_")[0] for file in HERE.glob("*_cases.py"))
 
 
 def cases_of(area):
@@ -265,15 +299,20 @@ def read_records(area):
 
 
 def main(arguments):
-    assert tf.__version__.startswith("2.15.") and "shardloop" not in sys.modules
+    assert tf.__version__.startswith(("1.15.", "2.15.")) and "shardloop" not in sys.modules
+    is_old = tf.__version__.startswith("1.")
+    own = [area for area in areas() if area.startswith("contrib") == is_old]
+    if is_old:
+        plain_zip = zip
+        builtins.zip = lambda *items, strict=False: plain_zip(*items)
     tf.logging.set_verbosity(tf.logging.FATAL)
     # A Session whose constructor failed complains when it is collected.
     sys.unraisablehook = lambda _: None
     check = "--check" in arguments
     faults, broken = [], []
-    chosen = [name for name in arguments if name != "--check"] or areas()
-    for area in set(chosen) - set(areas()):
-        return f"there is no area '{area}'; choose among: {', '.join(areas())}"
+    chosen = [name for name in arguments if name != "--check"] or own
+    for area in set(chosen) - set(own):
+        return f"TensorFlow {tf.__version__} has no area '{area}'; choose among: {', '.join(own)}"
     # TensorFlow cannot go back to eager execution, so that comes first.
     for area in sorted(chosen, key=lambda area: not cases_of(area).eager):
         eager = cases_of(area).eager

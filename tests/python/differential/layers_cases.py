@@ -2,26 +2,17 @@
 
 import itertools
 import warnings
-import zlib
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from harness import Cases, raised, sample
+from harness import Cases, fixed, raised, sample
 
 cases = Cases()
 layers = tf.layers
 warnings.filterwarnings("ignore", "`tf.layers.* is deprecated")
 
 ROWS, SEQUENCES, IMAGES = sample(3, 4), sample(2, 6, 2), sample(2, 4, 5, 2)
-
-
-def fixed(getter, name, shape, **kwargs):
-    """A custom getter that gives each variable first values of its own, which are not random."""
-    values = sample(
-        *shape, low=0.25 if "variance" in name else -1, high=1, seed=zlib.crc32(name.encode())
-    )
-    return getter(name, shape, **{**kwargs, "initializer": tf.constant_initializer(values)})
 
 
 def layer(name, function, array, **options):

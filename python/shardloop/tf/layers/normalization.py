@@ -1,13 +1,12 @@
-"""Batch and layer normalisation."""
+"""Batch normalisation."""
 
 import operator
 from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import GraphKeys, Tensor, TensorShape, convert_to_tensor
+from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor
 from shardloop.tf.framework.initializers import Ones
-from shardloop.tf.framework.variable_scopes import get_variable, variable_scope
 from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
 from shardloop.tf.layers.arguments import as_training, as_weight
 from shardloop.tf.layers.base import InputSpec, Layer
@@ -145,50 +144,3 @@ def batch_normalization(
     settings = {k: v for k, v in locals().items() if k not in ("inputs", "training", "reuse")}
     layer = BatchNormalization(**settings, _scope=name, _reuse=reuse)
     return layer(inputs, training=training)
-
-
-@export("contrib.layers.layer_norm")
-def layer_norm(
-    inputs: Any,
-    center: bool = True,
-    scale: bool = True,
-    activation_fn: Any = None,
-    reuse: Any = None,
-    variables_collections: Any = None,
-    outputs_collections: Any = None,
-    trainable: bool = True,
-    begin_norm_axis: int = 1,
-    begin_params_axis: int = -1,
-    scope: Any = None,
-) -> Any:
-    """Normalises over the axes from `begin_norm_axis` on. The weights span those from
-    `begin_params_axis` on. `variables_collections` is a list, or a dict of them by weight."""
-    with variable_scope(scope, "LayerNorm", [inputs], reuse=reuse):
-        x = convert_to_tensor(inputs)
-        rank = x.shape.rank or 0
-        if not all(-rank <= axis < rank for axis in (begin_norm_axis, begin_params_axis)):
-            raise ValueError(
-                f"begin_norm_axis {begin_norm_axis} and begin_params_axis {begin_params_axis} "
-                f"must be axes of shape {x.shape}"
-            )
-        shape = x.shape[begin_params_axis:]
-        shape.assert_is_fully_defined()
-
-        def weight(name: str, initializer: Any) -> Any:
-            extra = variables_collections
-            extra = extra.get(name) if isinstance(extra, dict) else extra
-            keys = [*(extra or []), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES]
-            return as_weight(
-                get_variable(
-                    name, shape, x.dtype, initializer, trainable=trainable, collections=keys
-                )
-            )
-
-        beta = weight("beta", ZEROS) if center else None
-        gamma = weight("gamma", ONES) if scale else None
-        axes = list(range(begin_norm_axis % rank, rank))
-        y = _core.layer_norm(x.graph, x, gamma, beta, axes, 1e-12, _core.name_prefix(x.graph))
-        y = y if activation_fn is None else activation_fn(y)
-        if outputs_collections:
-            x.graph.add_to_collections(outputs_collections, y)
-        return y

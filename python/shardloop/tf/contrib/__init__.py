@@ -1,0 +1,1 @@
+"""The layers, variables and training helpers of `tf.contrib`, which `slim` gathers."""
