@@ -1,7 +1,8 @@
 """Sizes, inputs and arithmetic cost of the benchmark's training steps."""
 
 import os
-from typing import Any
+
+import numpy as np
 
 SOFTMAX_BATCH, MLP_BATCH, MLP_SMALL_BATCH, CONV_BATCH = 100, 1024, 10, 128
 MLP_GRADIENT_BYTES = 4 * (785 * 800 + 801 * 10)
@@ -32,18 +33,12 @@ FLOPS = {
 }
 
 
-def _generator() -> Any:
-    import numpy as np  # `compare` reads the costs with a Python that may lack it.
-
-    return np.random.default_rng(0)
-
-
-def images(batch: int, pixels: int = 784, classes: int = 10) -> tuple[Any, Any]:
-    rng = _generator()
+def images(batch: int, pixels: int = 784, classes: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
     return rng.random((batch, pixels), dtype="float32"), rng.integers(0, classes, batch, "int32")
 
 
-def texts(batch: int, steps: int, vocab: int) -> tuple[Any, Any]:
-    rng = _generator()
+def texts(batch: int, steps: int, vocab: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
     tokens = rng.zipf(1.2, (batch, steps)).clip(max=vocab - 1).astype("int32")
     return tokens, rng.integers(0, 2, batch, "int32")
