@@ -20,16 +20,6 @@ struct BackendDevice {
   std::string pjrt_version;       ///< Empty for the native back end.
 };
 
-/// What this process has had a plugin do.
-struct BackendCounts {
-  std::int64_t compilations = 0;
-  std::int64_t executions = 0;
-  std::int64_t uploaded_bytes = 0;
-  std::int64_t downloaded_bytes = 0;
-  /// Updates that could not reuse a variable's memory, because its old value was still needed.
-  std::int64_t copied_variables = 0;
-};
-
 /// "cpu", and the named plugins that installed Python packages hold. It loads none of them.
 std::vector<std::string> installed_backends();
 
@@ -37,8 +27,5 @@ std::vector<std::string> installed_backends();
 /// NotFoundError for a missing plugin, FailedPreconditionError for one that is too old, and the
 /// plugin's own error if it has no device.
 std::vector<BackendDevice> backend_devices(std::string_view backend = {});
-
-/// Zeros for the native back end. Throws as `backend_devices` does.
-BackendCounts backend_counts(std::string_view backend = {});
 
 }  // namespace shardloop

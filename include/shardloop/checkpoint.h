@@ -84,8 +84,6 @@ class CheckpointReader {
 };
 
 bool checkpoint_exists(const std::string& prefix);
-/// When it was written, in seconds since 1970. Nothing if it does not exist.
-std::optional<double> checkpoint_time(const std::string& prefix);
 /// Removes its files, PREFIX.`meta_suffix` included, if there are any.
 void remove_checkpoint(const std::string& prefix, const std::string& meta_suffix = "meta");
 

@@ -13,8 +13,7 @@
 //     }});
 //
 // A run on such a session throws AbortedError if a task has restarted since the session first
-// reached it, and DeadlineExceededError if a task is silent. Its updates apply at most once. A
-// worker looks for the chief at least ten times a second, whatever its `WaitOptions::interval`.
+// reached it, and DeadlineExceededError if a task is silent. Its updates apply at most once.
 
 #include <chrono>
 #include <map>

@@ -215,8 +215,6 @@ class Dataset {
 
   const ComponentSpecs& specs() const;
   std::int64_t cardinality() const;
-  /// Whether any batching in it may drop a remainder.
-  bool drops_rows() const;
   /// These two add to what is known. Iteration checks it.
   Dataset with_specs(const ComponentSpecs& specs) const;
   Dataset with_cardinality(const Operand& count) const;

@@ -152,7 +152,7 @@ struct Lookup {
   /// int64 [batch]. For a sequence, one past its last id's position, up to `max_length`.
   /// Otherwise, the number of ids.
   Value lengths;
-  /// These tell `Tables` which rows to update.
+  /// The library's own: they tell `Tables` which rows to update.
   std::string feature;
   std::vector<Value> bags;
 };

@@ -72,7 +72,5 @@ class GraphIterator {
 /// Adds an op that gives the only element of `dataset`, and fails if it has more or none.
 std::vector<Value> single_element(const Graph& graph, const Dataset& dataset,
                                   const Name& name = {});
-/// The same for the last of any number.
-std::vector<Value> last_element(const Graph& graph, const Dataset& dataset, const Name& name = {});
 
 }  // namespace shardloop

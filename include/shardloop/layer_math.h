@@ -52,9 +52,4 @@ struct LayerNormOptions {
 Value layer_norm(const Operand& x, const Affine& affine = {}, const LayerNormOptions& options = {},
                  const Name& name = {});
 
-/// The mean of the steps along `axis` that `mask` keeps. `x` has rank 3, and the mask is
-/// [batch, steps]. A row with no such step gives NaN.
-Value masked_mean(const Operand& x, const Operand& mask, std::int64_t axis = 1,
-                  bool keepdims = false, const Name& name = {});
-
 }  // namespace shardloop

@@ -6,13 +6,12 @@
 
 #include "shardloop/graph.h"
 #include "shardloop/operand.h"
+#include "shardloop/ops.h"
 #include "shardloop/variable.h"
 
 namespace shardloop {
 
 // Initialisers. Random ones follow the graph's seed, together with their own if given.
-
-using Seed = std::optional<std::int64_t>;
 
 Initializer zeros_initializer();
 Initializer constant_initializer(double value);

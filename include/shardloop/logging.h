@@ -16,6 +16,4 @@ using LogSink = std::function<void(LogLevel level, std::string_view message)>;
 /// for the default, which writes all from `kInfo` upwards to stderr.
 LogSink set_log_sink(LogSink sink);
 
-void write_log(LogLevel level, std::string_view message);
-
 }  // namespace shardloop

@@ -23,6 +23,10 @@
 
 namespace shardloop {
 
+namespace train {
+class DrivenSession;
+}  // namespace train
+
 /// The names of those of `variables` that are not initialised, as a vector of strings.
 Value uninitialized_variables(const Graph& graph, const std::vector<Variable>& variables,
                               const Name& name = {});
@@ -47,28 +51,14 @@ struct Scaffold {
   void complete(const Graph& graph);
 };
 
-/// Where the chief looks for a checkpoint. At most one of the two may be given.
-struct RestoreOptions {
-  /// Its latest, if it has one. The saver then carries on with the folder's other checkpoints.
-  std::string folder;
-  std::string prefix;
-  std::stop_token stop;
-};
-
-/// Takes all the scaffold's steps, as the chief does, and gives the prefix that it restored, if
-/// any. Throws FailedPreconditionError, with what is missing, if a check fails.
-std::optional<std::string> prepare_as_chief(Session& session, const Scaffold& scaffold,
-                                            const RestoreOptions& options = {});
-
+/// How a worker waits for the chief. It throws DeadlineExceededError as soon as the next look would
+/// come after the limit, and CancelledError when stopped.
 struct WaitOptions {
+  /// Between looks. In a cluster (cluster.h) it is capped at 100 ms.
   std::chrono::milliseconds interval = std::chrono::seconds(30);
   std::chrono::milliseconds limit = std::chrono::hours(2);
   std::stop_token stop;
 };
-
-/// Waits for the chief, and takes only the local steps. Throws DeadlineExceededError as soon as the
-/// next look would come after the limit, and CancelledError when stopped.
-void prepare_as_worker(Session& session, const Scaffold& scaffold, const WaitOptions& options = {});
 
 /// Gives a session on the graph. Its user lets go of it, rather than closing it, so it may be
 /// shared.
@@ -105,10 +95,7 @@ class MonitoredSession {
   /// Begins the hooks, completes the scaffold, freezes the graph until the session is closed or
   /// destroyed, and prepares a session.
   explicit MonitoredSession(const Graph& graph, const MonitorOptions& options = {});
-  /// For sessions that `source` has prepared itself.
-  MonitoredSession(const Graph& graph, SessionSource source, std::vector<Hook*> hooks,
-                   bool recover);
-  /// Abandons the session.
+  /// Lets go of the session without ending the hooks.
   ~MonitoredSession();
   MonitoredSession(const MonitoredSession&) = delete;
   MonitoredSession& operator=(const MonitoredSession&) = delete;
@@ -117,10 +104,6 @@ class MonitoredSession {
   /// if it should have stopped.
   std::vector<Tensor> run(const Fetches& fetches, const Feeds& feeds = {},
                           const RunOptions& options = {});
-  /// The two halves of `run`, for a step of several runs that must be repeated as a whole.
-  std::vector<Tensor> attempt(const Fetches& fetches, const Feeds& feeds = {},
-                              const RunOptions& options = {});
-  void with_recovery(const std::function<void(Session&)>& step);
 
   /// Whether a hook has asked to stop, or the session is closed.
   bool should_stop() const { return stopped_; }
@@ -129,10 +112,19 @@ class MonitoredSession {
   void run_until_stopped(const std::function<void()>& step);
   /// Ends the hooks and lets go of the session, even if a hook throws.
   void close();
-  /// Lets go of the session without ending the hooks.
-  void abandon();
 
  private:
+  friend class train::DrivenSession;
+
+  /// For sessions that `source` has prepared itself.
+  MonitoredSession(const Graph& graph, SessionSource source, std::vector<Hook*> hooks,
+                   bool recover);
+  /// The two halves of `run`, for a step of several runs that must be repeated as a whole.
+  std::vector<Tensor> attempt(const Fetches& fetches, const Feeds& feeds = {},
+                              const RunOptions& options = {});
+  void with_recovery(const std::function<void(Session&)>& step);
+  /// Lets go of the session without ending the hooks.
+  void abandon();
   void start();
   /// The current session, or a new one if that was lost.
   std::shared_ptr<Session> session();

@@ -29,7 +29,4 @@ CoreAssignment assign_cores(const Topology& topology, const AssignmentOptions& o
 /// as it can, and gives the results that it would have given whole, but for the order of sums.
 Value partition(const Operand& x, const Dims& ways, const Name& name = {});
 
-/// The parts themselves, in row-major order. The shape of `x` must be known.
-std::vector<Value> parts_of(const Value& x, const Dims& ways, const Name& name = {});
-
 }  // namespace shardloop

@@ -16,9 +16,6 @@ namespace shardloop {
 
 enum class Compression : std::uint8_t { kNone, kZlib, kGzip };
 
-/// From TensorFlow's "", "ZLIB" or "GZIP". Throws InvalidArgumentError for any other name.
-Compression compression_named(std::string_view name);
-
 /// The most bytes in one record, or one line of text: 2 GiB less one, as for a protobuf message.
 inline constexpr std::size_t kMaxRecordBytes = (std::size_t{1} << 31U) - 1;
 

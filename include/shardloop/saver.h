@@ -114,12 +114,4 @@ void init_from_checkpoint(const std::vector<KeyedVariable>& variables, const std
 /// The same, for each of `variables` from its own key.
 void init_from_checkpoint(const std::vector<KeyedVariable>& variables, const std::string& path);
 
-struct CheckpointSource {
-  std::string prefix;
-  std::string key;
-};
-
-/// Where the variable's initial value comes from, if that is a checkpoint.
-std::optional<CheckpointSource> initial_checkpoint(const Variable& variable);
-
 }  // namespace shardloop

@@ -1,7 +1,7 @@
 #pragma once
 
-// Sparse tensors. An index outside the
-// dense shape fails the run with InvalidArgumentError. The other sparse ops come through `add_op`.
+// Sparse tensors. An index outside the dense shape fails the run with InvalidArgumentError. The
+// other sparse ops come through `add_op`.
 
 #include <cstdint>
 #include <optional>
@@ -42,9 +42,6 @@ struct CombineOptions {
   std::optional<Operand> weights;  ///< One for each row that is combined; by default, ones.
 };
 
-/// Combines `rows` into `count` rows, by their entries of `bags`. An empty bag gives zeros.
-Value combine_embeddings(const Operand& rows, const Operand& bags, const Operand& count,
-                         const CombineOptions& options = {}, const Name& name = {});
 /// For each row of `ids`, combines the rows of `table` that it names.
 Value embedding_lookup_sparse(const Operand& table, const SparseValue& ids,
                               const CombineOptions& options = {}, const Name& name = {});

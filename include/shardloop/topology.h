@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "shardloop/graph.h"
+#include "shardloop/shape.h"
 
 namespace shardloop {
 
@@ -28,10 +28,5 @@ struct Topology {
 
   bool operator==(const Topology& other) const = default;
 };
-
-/// Running either empties and reopens the session's queues. The first gives a string scalar: the
-/// serialised topology of its cores. Nothing else needs them to have run.
-Value initialize_system(const Graph& graph, const Name& name = {});
-Operation shutdown_system(const Graph& graph, const Name& name = {});
 
 }  // namespace shardloop

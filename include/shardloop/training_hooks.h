@@ -1,7 +1,7 @@
 #pragma once
 
 // The standard hooks of training. Those that count steps need the graph's global step by `begin`.
-// Each serves one thread's runs at a time, and reports through `write_log`.
+// Each serves one thread's runs at a time, and reports to the sink of logging.h.
 
 #include <chrono>
 #include <cstdint>

@@ -1,6 +1,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/pjrt/counts.h"
 #include "backend/pjrt/plugins.h"
 #include "bindings.h"
 #include "interrupt.h"

@@ -45,7 +45,7 @@ void define_checkpoint_reader(nb::module_& module) {
 
 void define_checkpoint_files(nb::module_& module) {
   const nb::call_guard<WithoutGil> without_gil;
-  module.def("checkpoint_time", checkpoint_time, without_gil);
+  module.def("checkpoint_time", io::checkpoint_time, without_gil);
   module.def("fail_without_checkpoint", io::fail_without_checkpoint, without_gil);
   module.def("remove_checkpoint", remove_checkpoint, without_gil);
   module.def("latest_checkpoint", latest_checkpoint, without_gil);
@@ -159,7 +159,7 @@ void bind_checkpoints(nb::module_& module) {
     return all;
   });
   module.def("initial_checkpoint", [](const Variable& variable) {
-    const std::optional<CheckpointSource> source = initial_checkpoint(variable);
+    const auto source = train::initial_checkpoint(variable);
     return source ? std::optional(std::pair(source->prefix, source->key)) : std::nullopt;
   });
 }

@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "data/ahead.h"
 #include "data/function.h"
+#include "data/iteration.h"
 #include "data/nesting.h"
 #include "data/pipeline.h"
 #include "eager.h"
@@ -328,7 +329,7 @@ void define_iterator_ops(nb::module_& module) {
   def_builder(module, "dataset_element",
               [](const Graph& graph, const nb::object& given, bool single) {
                 const auto dataset = nb::cast<Dataset>(given);
-                return single ? single_element(graph, dataset) : last_element(graph, dataset);
+                return single ? single_element(graph, dataset) : data::last_element(graph, dataset);
               });
 }
 

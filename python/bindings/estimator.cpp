@@ -2,10 +2,12 @@
 
 #include "arrays.h"
 #include "core/terminal.h"
+#include "data/iteration.h"
 #include "graph/stand_ins.h"
 #include "hooks.h"
 #include "session.h"
 #include "train/estimator_job.h"
+#include "train/preparation.h"
 
 namespace shardloop::python {
 namespace {
@@ -64,7 +66,7 @@ class PythonStage final : public train::Stage {
                              .batch_axes = from_python<Dims>(got[4])};
     if (const nb::object source = got[1]; !source.is_none()) {
       pipeline.initializer = from_python<Operation>(source[0]);
-      pipeline.drops_rows = nb::cast<const Dataset&>(source[1]).drops_rows();
+      pipeline.drops_rows = data::drops_rows(nb::cast<const Dataset&>(source[1]));
     }
     return pipeline;
   }
@@ -123,7 +125,7 @@ class PythonStage final : public train::Stage {
   }
 
   std::shared_ptr<Session> open_session(Scaffold& /*scaffold*/,
-                                        const RestoreOptions& source) override {
+                                        const train::RestoreOptions& source) override {
     const nb::gil_scoped_acquire gil;
     return python::open_session(stage_.attr("opener")(source.folder, source.prefix), true);
   }

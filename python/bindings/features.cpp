@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "ops/lookup_ops.h"
+#include "ops/sparse_math_ops.h"
 #include "shardloop/parsing.h"
 #include "shardloop/sparse.h"
 #include "sparse_parts.h"
@@ -65,8 +66,8 @@ void bind_features(nb::module_& module) {
   def_builder(module, "combine_embeddings",
               [](const Graph&, const Value& rows, const Value& bags, const Value& count,
                  int combiner, const std::optional<Value>& weights) {
-                return combine_embeddings(rows, bags, count,
-                                          {static_cast<Combiner>(combiner), operand(weights)});
+                return ops::combine_embeddings(rows, bags, count,
+                                               {static_cast<Combiner>(combiner), operand(weights)});
               });
   def_builder(module, "with_hashed_ids",
               [](const Graph&, const Value& ids, const Value& missing, const Value& buckets,

@@ -6,6 +6,7 @@
 #include "bytes.h"
 #include "interrupt.h"
 #include "io/coding.h"
+#include "io/compression.h"
 #include "ops/file_ops.h"
 #include "shardloop/events.h"
 #include "shardloop/file_system.h"
@@ -128,7 +129,7 @@ void bind_record_files(nb::module_& module) {
       .def("__init__",
            [](Reader* self, const nb::bytes& path, std::string_view compression) {
              new (self) Reader(blocking(
-                 [&] { return RecordReader(path_of(path), compression_named(compression)); }));
+                 [&] { return RecordReader(path_of(path), io::compression_named(compression)); }));
            })
       .def("next",
            [](Reader& self) -> nb::object {
@@ -147,7 +148,7 @@ void bind_record_files(nb::module_& module) {
            [](Writer* self, const nb::bytes& path, std::string_view compression, int level,
               int window_bits, int memory_level, int strategy) {
              new (self) Writer(blocking([&] {
-               return RecordWriter(path_of(path), compression_named(compression),
+               return RecordWriter(path_of(path), io::compression_named(compression),
                                    {level, window_bits, memory_level, strategy});
              }));
            })

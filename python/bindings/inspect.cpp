@@ -1,6 +1,6 @@
 // What `shardloop inspect` prints.
 
-#include "shardloop/inspect.h"
+#include "exchange/inspect.h"
 
 #include <string>
 

@@ -1,6 +1,7 @@
 // The layers' mathematics. A variable crosses as its handle.
 
 #include "bindings.h"
+#include "nn/masked_mean.h"
 #include "shardloop/layer_math.h"
 
 namespace shardloop::python {
@@ -26,7 +27,7 @@ void bind_layers(nb::module_& module) {
   def_builder(module, "batch_norm", normalize_batch);
   def_builder(module, "masked_mean",
               [](const Graph&, const Value& x, const Value& mask, std::int64_t axis,
-                 bool keepdims) { return masked_mean(x, mask, axis, keepdims); });
+                 bool keepdims) { return nn::masked_mean(x, mask, axis, keepdims); });
   def_builder(module, "layer_norm",
               [](const Graph&, const Value& x, const Weight& scale, const Weight& offset,
                  const Dims& axes, double epsilon, const Name& name) {

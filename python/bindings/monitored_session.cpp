@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "hooks.h"
+#include "train/driven_session.h"
 #include "train/preparation.h"
 #include "train/protocol_error.h"
 
@@ -116,7 +117,7 @@ class Monitor {
   nb::object create_;
   bool recover_;
   std::vector<std::unique_ptr<PythonHook>> hooks_;
-  std::optional<MonitoredSession> session_;
+  std::optional<train::DrivenSession> session_;
 };
 
 // `steps` has the fields of a Scaffold, in order, and then the function that gives the session.
@@ -139,17 +140,17 @@ void define_preparation(nb::module_& module) {
                                     const std::string& folder, const std::string& prefix) {
     const Scaffold scaffold = scaffold_of(steps);
     block([&](const std::stop_token& stop) {
-      prepare_as_chief(*owner.session, scaffold, {folder, prefix, stop});
+      train::prepare_as_chief(*owner.session, scaffold, {folder, prefix, stop});
     });
   });
-  module.def("prepare_as_worker",
-             [](OwnedSession& owner, const nb::tuple& steps, double interval, double limit) {
-               const Scaffold scaffold = scaffold_of(steps);
-               block([&](const std::stop_token& stop) {
-                 prepare_as_worker(*owner.session, scaffold,
-                                   {milliseconds_of(interval), milliseconds_of(limit), stop});
-               });
-             });
+  module.def("prepare_as_worker", [](OwnedSession& owner, const nb::tuple& steps, double interval,
+                                     double limit) {
+    const Scaffold scaffold = scaffold_of(steps);
+    block([&](const std::stop_token& stop) {
+      train::prepare_as_worker(*owner.session, scaffold,
+                               {milliseconds_of(interval), milliseconds_of(limit), stop});
+    });
+  });
   // Gives whether a checkpoint has made the session ready.
   module.def("recover_session", [](OwnedSession& owner, const nb::tuple& steps,
                                    const std::string& folder, const std::string& prefix) {

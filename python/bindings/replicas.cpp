@@ -3,7 +3,8 @@
 #include "shardloop/replicas.h"
 
 #include "bindings.h"
-#include "shardloop/collectives.h"
+#include "runtime/collectives.h"
+#include "runtime/partition.h"
 #include "shardloop/queues.h"
 #include "shardloop/topology.h"
 

@@ -7,6 +7,7 @@
 
 #include "data/items.h"
 #include "io/byte_stream.h"
+#include "io/compression.h"
 #include "io/line_reader.h"
 #include "io/paths.h"
 #include "shardloop/file_system.h"
@@ -72,10 +73,10 @@ Dataset file_dataset(StageBuilder& builder, const Operand& paths,
                      const std::optional<Operand>& compression, const Open& open) {
   const Argument names = builder.strings(paths, "paths");
   const Argument kind = builder.strings(compression.value_or(text_scalar("")), "compression");
-  if (kind.constant.has_value()) compression_named(kind.constant.item<std::string>());
+  if (kind.constant.has_value()) io::compression_named(kind.constant.item<std::string>());
   builder.stage.specs = {{DType::kString, {}}};
   return builder.finish([=](const Scope& scope) {
-    const Compression how = compression_named(kind.get(scope).item<std::string>());
+    const Compression how = io::compression_named(kind.get(scope).item<std::string>());
     using Reader = decltype(open(std::string(), how, scope));
     return stream_of(
         [=, all = names.get(scope), index = std::int64_t{0}, reader = std::optional<Reader>()](

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "data/iteration.h"
 #include "data/pipeline.h"
 #include "graph/build.h"
 #include "graph/scopes.h"
@@ -277,7 +278,8 @@ std::vector<Value> single_element(const Graph& graph, const Dataset& dataset, co
   return data::to_element(graph, dataset, true, name);
 }
 
-std::vector<Value> last_element(const Graph& graph, const Dataset& dataset, const Name& name) {
+std::vector<Value> data::last_element(const Graph& graph, const Dataset& dataset,
+                                      const Name& name) {
   return data::to_element(graph, dataset, false, name);
 }
 

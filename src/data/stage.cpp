@@ -7,6 +7,7 @@
 #include "core/dtypes.h"
 #include "core/shapes.h"
 #include "core/tensors.h"
+#include "data/iteration.h"
 #include "ops/call.h"
 #include "runtime/session_access.h"
 
@@ -282,7 +283,9 @@ const ComponentSpecs& Dataset::specs() const { return data::Access::data(*this).
 
 std::int64_t Dataset::cardinality() const { return data::Access::data(*this).stage->cardinality; }
 
-bool Dataset::drops_rows() const { return data::Access::data(*this).stage->traits.drops_rows; }
+bool data::drops_rows(const Dataset& dataset) {
+  return Access::data(dataset).stage->traits.drops_rows;
+}
 
 Dataset Dataset::in(const Graph& graph) const {
   data::StageBuilder builder(*this);

@@ -1,6 +1,6 @@
 // Finds out what kind of thing a path is, and describes checkpoints and folders.
 
-#include "shardloop/inspect.h"
+#include "exchange/inspect.h"
 
 #include <cstdint>
 #include <optional>

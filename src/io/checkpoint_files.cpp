@@ -191,9 +191,11 @@ std::string canonical_path(const std::string& path) {
 
 }  // namespace io
 
-bool checkpoint_exists(const std::string& prefix) { return checkpoint_time(prefix).has_value(); }
+bool checkpoint_exists(const std::string& prefix) {
+  return io::checkpoint_time(prefix).has_value();
+}
 
-std::optional<double> checkpoint_time(const std::string& prefix) {
+std::optional<double> io::checkpoint_time(const std::string& prefix) {
   // With an ending, the name of a bucket would be that of another.
   if (!prefix.empty() && io::url_root(prefix) == prefix) return std::nullopt;
   const std::optional<FileInfo> info = files().stat(io::index_path(prefix));

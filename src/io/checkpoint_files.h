@@ -6,6 +6,7 @@
 // take names that end in ".next", the index last; from then on they are the checkpoint, and readers
 // prefer them. They are then given their usual names, the index last again.
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,9 @@ inline constexpr const char* kNextEnding = ".next";
 
 std::string index_path(std::string_view prefix);
 std::string data_path(std::string_view prefix, int shard, int shards);
+
+/// When it was written, in seconds since 1970. Nothing if it does not exist.
+std::optional<double> checkpoint_time(const std::string& prefix);
 
 /// Makes these files, which are synced and lie beside `prefix`, the checkpoint.
 void publish_checkpoint(const std::string& prefix, const std::vector<std::string>& data,

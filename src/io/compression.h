@@ -9,6 +9,9 @@
 
 namespace shardloop::io {
 
+/// From TensorFlow's "", "ZLIB" or "GZIP". Throws InvalidArgumentError for any other name.
+Compression compression_named(std::string_view name);
+
 /// Whether data that begins with `start` has the header of gzip, or of zlib.
 bool starts_with_gzip(std::string_view start);
 bool starts_with_zlib(std::string_view start);

@@ -53,7 +53,7 @@ WritableFile& unless_closed(const std::unique_ptr<WritableFile>& file) {
 
 }  // namespace
 
-Compression compression_named(std::string_view name) {
+Compression io::compression_named(std::string_view name) {
   if (name.empty()) return Compression::kNone;
   if (name == "ZLIB") return Compression::kZlib;
   if (name == "GZIP") return Compression::kGzip;

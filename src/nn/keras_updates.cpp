@@ -5,8 +5,8 @@
 #include "core/errors.h"
 #include "nn/operands.h"
 #include "ops/call.h"
+#include "runtime/collectives.h"
 #include "shardloop/clipping.h"
-#include "shardloop/collectives.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
 

@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "graph/scopes.h"
+#include "nn/masked_mean.h"
 #include "nn/operands.h"
 #include "ops/call.h"
 #include "ops/variables.h"
@@ -190,8 +191,8 @@ Value layer_norm(const Operand& x, const Affine& affine, const LayerNormOptions&
                   input.dtype());
 }
 
-Value masked_mean(const Operand& x, const Operand& mask, std::int64_t axis, bool keepdims,
-                  const Name& name) {
+Value nn::masked_mean(const Operand& x, const Operand& mask, std::int64_t axis, bool keepdims,
+                      const Name& name) {
   const Graph graph = ops::graph_of({x, mask});
   const graph::CallScope scope(graph, name, "masked_mean");
   const Value input = floating_input(scope, graph, x);

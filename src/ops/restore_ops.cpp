@@ -3,6 +3,7 @@
 #include "ops/restore_ops.h"
 
 #include "graph/resources.h"
+#include "io/checkpoint_files.h"
 #include "ops/rules.h"
 #include "shardloop/checkpoint.h"
 
@@ -14,7 +15,7 @@ class OpenCheckpoint final : public graph::Resource {
  public:
   CheckpointReader at(const std::string& prefix) {
     const std::scoped_lock lock(mutex_);
-    const std::optional<double> time = checkpoint_time(prefix);
+    const std::optional<double> time = io::checkpoint_time(prefix);
     if (!reader_ || time != time_) reader_ = CheckpointReader(prefix);
     time_ = time;
     return *reader_;

@@ -6,6 +6,7 @@
 
 #include "graph/scopes.h"
 #include "ops/sparse_layout.h"
+#include "ops/sparse_math_ops.h"
 #include "shardloop/sparse.h"
 
 namespace shardloop {
@@ -352,8 +353,8 @@ Value sparse_dense_matmul(const SparseValue& a, const Operand& b, MatMulOptions 
                    {{"adjoint_a", options.transpose_a}, {"adjoint_b", options.transpose_b}}, name);
 }
 
-Value combine_embeddings(const Operand& rows, const Operand& bags, const Operand& count,
-                         const CombineOptions& options, const Name& name) {
+Value ops::combine_embeddings(const Operand& rows, const Operand& bags, const Operand& count,
+                              const CombineOptions& options, const Name& name) {
   const Graph graph = ops::graph_of({rows, bags, count});
   const graph::CallScope scope(graph, name, "combine_embeddings");
   const Value given = ops::to_value(graph, rows);
@@ -379,8 +380,8 @@ Value combine_embeddings(const Operand& rows, const Operand& bags, const Operand
 Value embedding_lookup_sparse(const Operand& table, const SparseValue& ids,
                               const CombineOptions& options, const Name& name) {
   const graph::CallScope scope(ids.values.graph(), name, "embedding_lookup_sparse");
-  return combine_embeddings(gather(table, ids.values), gather(ids.indices, 0, 1),
-                            gather(ids.dense_shape, 0), options);
+  return ops::combine_embeddings(gather(table, ids.values), gather(ids.indices, 0, 1),
+                                 gather(ids.dense_shape, 0), options);
 }
 
 }  // namespace shardloop

@@ -1,6 +1,6 @@
 // Gives replicas their cores, and builds the values that those divide.
 
-#include "shardloop/partition.h"
+#include "runtime/partition.h"
 
 #include <algorithm>
 #include <map>

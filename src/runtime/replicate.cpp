@@ -8,8 +8,8 @@
 #include "ops/call.h"
 #include "ops/control_flow.h"
 #include "ops/table.h"
+#include "runtime/collectives.h"
 #include "runtime/limits.h"
-#include "shardloop/collectives.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
 
@@ -167,11 +167,6 @@ std::vector<Value> from_each_replica(const Operand& x, const Name& name) {
   const Graph graph = ops::graph_of({x});
   const Attrs attrs{{"replicas", std::int64_t{replica_count(graph)}}};
   return ops::call_in(graph, "_FromEachReplica", {x}, attrs, name, "FromEachReplica").outputs();
-}
-
-Value all_gather(const Operand& x, const Name& name) {
-  const std::vector<Value> each = from_each_replica(x, name.where);
-  return stack({each.begin(), each.end()}, 0, name);
 }
 
 Value cross_replica_sum(const Operand& x, const std::vector<Dims>& groups, const Name& name) {

@@ -8,7 +8,6 @@
 #include "proto/topology.pb.h"
 #include "runtime/limits.h"
 #include "shardloop/hosts.h"
-#include "shardloop/ops.h"
 
 namespace shardloop {
 namespace {
@@ -76,14 +75,6 @@ Topology Topology::parse(std::string_view bytes) {
                     {message.device_coordinates().begin(), message.device_coordinates().end()}};
   check(topology);
   return topology;
-}
-
-Value initialize_system(const Graph& graph, const Name& name) {
-  return add_op(graph, "ConfigureDistributedTPU", {}, {}, name).output(0);
-}
-
-Operation shutdown_system(const Graph& graph, const Name& name) {
-  return add_op(graph, "ShutdownDistributedTPU", {}, {}, name);
 }
 
 }  // namespace shardloop

@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "core/log.h"
+#include "data/iteration.h"
 #include "shardloop/iterators.h"
 #include "train/estimator_job.h"
+#include "train/preparation.h"
 
 namespace shardloop {
 namespace train {
@@ -29,7 +31,7 @@ class NativeStage final : public Stage {
     Pipeline pipeline;
     if (const auto* dataset = std::get_if<Dataset>(&given)) {
       const GraphIterator iterator(graph_, dataset->specs());
-      pipeline = {iterator.get_next(), iterator.initializer(*dataset), dataset->drops_rows()};
+      pipeline = {iterator.get_next(), iterator.initializer(*dataset), data::drops_rows(*dataset)};
     } else {
       pipeline.batch = std::get<std::vector<Value>>(std::move(given));
     }
@@ -74,10 +76,11 @@ class NativeStage final : public Stage {
     return hooks;
   }
 
-  std::shared_ptr<Session> open_session(Scaffold& scaffold, const RestoreOptions& source) override {
+  std::shared_ptr<Session> open_session(Scaffold& scaffold,
+                                        const train::RestoreOptions& source) override {
     scaffold.complete(graph_);
     auto session = std::make_shared<Session>(graph_, options().session);
-    prepare_as_chief(*session, scaffold, source);
+    train::prepare_as_chief(*session, scaffold, source);
     return session;
   }
 

@@ -17,6 +17,7 @@
 #include "shardloop/events.h"
 #include "shardloop/file_system.h"
 #include "shardloop/iterators.h"
+#include "train/preparation.h"
 #include "train/progress.h"
 #include "train/stop_signals.h"
 

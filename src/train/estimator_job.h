@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "train/driven_session.h"
 #include "train/estimator_stage.h"
 #include "train/shard_plan.h"
 #include "train/stepper.h"
@@ -56,7 +57,7 @@ class EstimatorJob {
   int sessions_ = 0;
   bool stepper_failed_ = false;
   std::vector<std::shared_ptr<Hook>> own_hooks_;
-  std::optional<MonitoredSession> monitored_;
+  std::optional<DrivenSession> monitored_;
 };
 
 /// The global step of the folder's latest checkpoint; 0 if it has none.

@@ -9,6 +9,7 @@
 
 #include "nn/embedding_parts.h"
 #include "shardloop/estimator.h"
+#include "train/preparation.h"
 
 namespace shardloop::train {
 

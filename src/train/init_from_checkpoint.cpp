@@ -78,7 +78,7 @@ void init_from_checkpoint(const std::vector<KeyedVariable>& variables, const std
   }
 }
 
-std::optional<CheckpointSource> initial_checkpoint(const Variable& variable) {
+std::optional<train::CheckpointSource> train::initial_checkpoint(const Variable& variable) {
   const Operation source = ops::initial_value(variable).op();
   if (source.type() != ops::kRestoreOp) return std::nullopt;
   return CheckpointSource{std::get<std::string>(source.attrs().at("prefix")),

@@ -5,6 +5,7 @@
 
 #include "core/hosts.h"
 #include "graph/node.h"
+#include "train/preparation.h"
 #include "train/protocol_error.h"
 
 namespace shardloop {
@@ -45,10 +46,10 @@ SessionSource prepared_sessions(const Graph& graph, const MonitorOptions& given)
         options.connect ? options.connect() : std::make_shared<Session>(graph);
     if (session == nullptr) return session;
     if (options.is_chief) {
-      prepare_as_chief(*session, options.scaffold,
-                       {options.checkpoint_dir, options.checkpoint, options.wait.stop});
+      train::prepare_as_chief(*session, options.scaffold,
+                              {options.checkpoint_dir, options.checkpoint, options.wait.stop});
     } else {
-      prepare_as_worker(*session, options.scaffold, options.wait);
+      train::prepare_as_worker(*session, options.scaffold, options.wait);
     }
     return session;
   };

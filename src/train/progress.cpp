@@ -12,6 +12,7 @@
 #include "core/terminal.h"
 #include "graph/build.h"
 #include "shardloop/saver.h"
+#include "train/assignments.h"
 
 namespace shardloop::train {
 namespace {

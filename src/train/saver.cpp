@@ -8,6 +8,7 @@
 #include "core/hosts.h"
 #include "core/log.h"
 #include "core/tensors.h"
+#include "io/checkpoint_files.h"
 #include "io/paths.h"
 #include "runtime/cluster_link.h"
 #include "runtime/session_access.h"
@@ -234,7 +235,7 @@ void Saver::set_last_checkpoints(std::vector<KeptCheckpoint> checkpoints) {
 void Saver::recover_last_checkpoints(const std::vector<std::string>& prefixes) {
   std::vector<KeptCheckpoint> found;
   for (const std::string& prefix : prefixes) {
-    if (const std::optional<double> time = checkpoint_time(prefix))
+    if (const std::optional<double> time = io::checkpoint_time(prefix))
       found.push_back({prefix, *time});
   }
   set_last_checkpoints(std::move(found));

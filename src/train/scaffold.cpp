@@ -78,7 +78,7 @@ void Scaffold::complete(const Graph& graph) {
 }
 
 std::optional<std::string> train::restore_for_chief(Session& session, Saver* saver,
-                                                    const RestoreOptions& options) {
+                                                    const train::RestoreOptions& options) {
   if (!options.folder.empty() && !options.prefix.empty()) {
     invalid("give a folder of checkpoints or one checkpoint, not both");
   }
@@ -94,8 +94,8 @@ std::optional<std::string> train::restore_for_chief(Session& session, Saver* sav
   return latest;
 }
 
-std::optional<std::string> prepare_as_chief(Session& session, const Scaffold& scaffold,
-                                            const RestoreOptions& options) {
+std::optional<std::string> train::prepare_as_chief(Session& session, const Scaffold& scaffold,
+                                                   const train::RestoreOptions& options) {
   auto restored = train::restore_for_chief(session, scaffold.saver.get(), options);
   const RunOptions stoppable{.stop = options.stop};
   if (!restored) {
@@ -108,7 +108,8 @@ std::optional<std::string> prepare_as_chief(Session& session, const Scaffold& sc
   return restored;
 }
 
-void prepare_as_worker(Session& session, const Scaffold& scaffold, const WaitOptions& options) {
+void train::prepare_as_worker(Session& session, const Scaffold& scaffold,
+                              const WaitOptions& options) {
   using std::chrono::milliseconds;
   using std::chrono::steady_clock;
   if (options.interval <= milliseconds(0) || options.interval > std::chrono::years(1)) {

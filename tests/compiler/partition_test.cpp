@@ -4,6 +4,7 @@
 #include <random>
 
 #include "checks.h"
+#include "runtime/partition.h"
 
 namespace shardloop {
 namespace {

@@ -8,6 +8,7 @@
 #include <semaphore>
 #include <thread>
 
+#include "data/iteration.h"
 #include "data/pulling.h"
 
 namespace shardloop {
@@ -188,7 +189,7 @@ TEST(InASession, AGraphDoesNotOwnItself) {
   {
     const Graph graph;
     const Dataset dataset = generated_numbers(2, [witness](Int64) {}).in(graph).map(slow_identity);
-    EXPECT_EQ(numbers(Session(graph).run(last_element(graph, dataset))), Numbers{1});
+    EXPECT_EQ(numbers(Session(graph).run(data::last_element(graph, dataset))), Numbers{1});
   }
   EXPECT_EQ(witness.use_count(), 1);
 }

@@ -5,6 +5,7 @@
 
 #include "core/temp_folder.h"
 #include "data/function.h"
+#include "data/iteration.h"
 #include "data/pulling.h"
 
 namespace shardloop {
@@ -94,8 +95,8 @@ TEST(Stages, CountTheRowsThatTheyDrop) {
   const DatasetIterator iterator(batches);
   EXPECT_EQ(rest_of(iterator).size(), 12);
   EXPECT_EQ(iterator.dropped_rows(), 2);
-  EXPECT_TRUE(batches.drops_rows());
-  EXPECT_FALSE(upto(7).batch(3).drops_rows());
+  EXPECT_TRUE(data::drops_rows(batches));
+  EXPECT_FALSE(data::drops_rows(upto(7).batch(3)));
 }
 
 TEST(Shuffle, GivesEveryOrderEquallyOften) {

@@ -5,6 +5,7 @@
 #include "dist/wire.h"
 #include "memory_network.h"
 #include "ops/table.h"
+#include "train/preparation.h"
 
 namespace shardloop::dist {
 namespace {
@@ -175,7 +176,7 @@ TEST(Cluster, ARestartedServerAbortsTheSessionAndTheChiefRestores) {
                 .checkpoint_dir = folder,
                 .save_checkpoints = {.steps = 3}});
     Session plain(graph, cluster.options(1));
-    prepare_as_worker(plain, {});
+    train::prepare_as_worker(plain, {});
     for (int i = 0; i < 4; ++i) chief.run(train);
     EXPECT_EQ(numbers(plain.eval(w)), Numbers{8});
     cluster.restart(0);

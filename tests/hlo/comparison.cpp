@@ -6,6 +6,7 @@
 #include <cmath>
 #include <random>
 
+#include "backend/pjrt/counts.h"
 #include "backend/pjrt/plugins.h"
 #include "core/dtypes.h"
 #include "core/tensors.h"

@@ -12,6 +12,7 @@
 #include "shardloop/records.h"
 #include "shardloop/sparse.h"
 #include "shardloop/strings.h"
+#include "train/preparation.h"
 
 namespace shardloop {
 namespace {
@@ -110,7 +111,7 @@ TEST(Features, TablesAreFilledByTheirInitializerOrTheScaffold) {
   Scaffold scaffold;
   scaffold.complete(graph);
   Session session(graph);
-  prepare_as_chief(session, scaffold);
+  train::prepare_as_chief(session, scaffold);
   EXPECT_EQ(numbers(session.eval(weights)), (Numbers{6, -1, 5}));
   EXPECT_TRUE(
       refuses({"not changeable"}, [&] { session.run(words.remove(Tensor::of(Texts{"a"}))); }));

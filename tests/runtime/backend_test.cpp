@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "backend/pjrt/counts.h"
 #include "backend/pjrt/plugins.h"
 #include "checks.h"
 

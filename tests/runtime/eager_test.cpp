@@ -4,10 +4,10 @@
 
 #include "checks.h"
 #include "ops/shared_variables.h"
+#include "runtime/collectives.h"
 #include "runtime/eager_graphs.h"
 #include "runtime/function.h"
 #include "runtime/tape.h"
-#include "shardloop/collectives.h"
 
 namespace shardloop {
 namespace {
@@ -61,7 +61,8 @@ TEST(Collectives, ReplicasExchangeValuesOfAnyShape) {
   const Value second = placeholder(graph, DType::kFloat32, {kUnknown});
   const Computation exchange = [&](const Values& in) {
     const Values each = from_each_replica(in[0] * 10);
-    return Values{in[0] + 1, concat({each[1], each[0]}, 0), all_gather(replica_id(graph))};
+    const Values ids = from_each_replica(replica_id(graph));
+    return Values{in[0] + 1, concat({each[1], each[0]}, 0), stack({ids.begin(), ids.end()})};
   };
   const std::vector<Results> results = replicate(graph, exchange, {{first}, {second}});
   for (const bool optimize : {false, true}) {

@@ -4,7 +4,7 @@
 #include <latch>
 
 #include "checks.h"
-#include "shardloop/collectives.h"
+#include "runtime/collectives.h"
 #include "thread_hosts.h"
 
 namespace shardloop {
@@ -49,6 +49,11 @@ Numbers weights_after_sharded_steps(std::optional<std::int64_t> seed) {
   return numbers(results);
 }
 
+Value gathered(const Value& x) {
+  const Values each = from_each_replica(x);
+  return stack({each.begin(), each.end()});
+}
+
 TEST(Hosts, GiveTheWeightsOfOneHost) {
   const Numbers alone = weights_after_sharded_steps(1);
   for (const int count : {2, 4, 8}) {
@@ -70,9 +75,9 @@ TEST(Hosts, NumberGatherAndGroupTheWholeSystem) {
                     cross_replica_sum(id),
                     cross_replica_sum(constant(graph, 1.0)),
                     cross_replica_sum(id, {{0, 7}, {1, 2}, {3, 4}, {5, 6}}),
-                    all_gather(id * 2),
+                    gathered(id * 2),
                     concat({ranges.begin(), ranges.end()}, 0),
-                    cast(equal(all_gather(text), text), DType::kInt32)};
+                    cast(equal(gathered(text), text), DType::kInt32)};
     };
     return numbers(
         started(graph, kSystemOfEight).run(shard(graph, body, {}, {.shards = 8}).values));

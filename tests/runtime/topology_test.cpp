@@ -9,7 +9,7 @@ using namespace std::string_literals;
 
 TEST(TopologyTest, EachCoreHasItsOwnPlaceInTheMesh) {
   const Graph graph;
-  const Value serialized = initialize_system(graph);
+  const Value serialized = add_op(graph, "ConfigureDistributedTPU", {}).output(0);
   for (const auto& [cores, mesh] : std::map<int, Dims>{
            {1, {1, 1, 1, 1}}, {7, {7, 1, 1, 1}}, {8, {2, 2, 1, 2}}, {600, {20, 15, 1, 2}}}) {
     const Topology found =
@@ -46,10 +46,10 @@ TEST(TopologyTest, StartingOrStoppingTheSystemResetsTheQueues) {
   const Operation send = infeed.enqueue({{item}});
   const Value taken = rewrite(graph, [&](const Values&) { return infeed.dequeue(); })[0];
   Session session(graph);
-  for (const Operation& reset : {initialize_system(graph).op(), shutdown_system(graph)}) {
+  for (const char* type : {"ConfigureDistributedTPU", "ShutdownDistributedTPU"}) {
     session.run(send, {{item, Tensor::scalar(1)}});
     EXPECT_THROW(session.run(send), InvalidArgumentError);
-    session.run(reset);
+    session.run(add_op(graph, type, {}));
     session.run(send, {{item, Tensor::scalar(2)}});
     EXPECT_EQ(session.eval(taken).item<std::int32_t>(), 2);
   }

@@ -11,6 +11,7 @@
 #include "shardloop/events.h"
 #include "shardloop/file_system.h"
 #include "shardloop/logging.h"
+#include "train/assignments.h"
 
 namespace shardloop {
 namespace {
@@ -206,8 +207,8 @@ TEST_F(SaverTest, InitialisesFromAScope) {
   EXPECT_THROW(init_from_checkpoint(other, prefix, {{"/", "/"}}), NotFoundError);
   init_from_checkpoint(other, "gs://saver", {{"/", "new/"}});
   EXPECT_EQ(numbers(started(other).run({own, head})), (Numbers{5, 7}));
-  EXPECT_EQ(initial_checkpoint(own).value().key, "a");
-  EXPECT_FALSE(initial_checkpoint(head));
+  EXPECT_EQ(train::initial_checkpoint(own).value().key, "a");
+  EXPECT_FALSE(train::initial_checkpoint(head));
 }
 
 // Trains in a graph of its own until `last`, and gives the bits of all its variables.

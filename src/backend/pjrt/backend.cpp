@@ -1,6 +1,7 @@
 #include "shardloop/backend.h"
 
 #include "backend/pjrt/client.h"
+#include "backend/pjrt/counts.h"
 #include "core/errors.h"
 #include "core/thread_pool.h"
 

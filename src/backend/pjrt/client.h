@@ -11,6 +11,7 @@
 
 #include "backend/hlo/module.h"
 #include "backend/pjrt/completion.h"
+#include "backend/pjrt/counts.h"
 #include "backend/pjrt/plugin.h"
 #include "backend/pjrt/plugins.h"
 #include "shardloop/backend.h"

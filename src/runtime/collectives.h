@@ -11,7 +11,4 @@ namespace shardloop {
 /// there is no gradient. The run fails if only some replicas reach it.
 std::vector<Value> from_each_replica(const Operand& x, const Name& name = {});
 
-/// The same, stacked along a new first axis.
-Value all_gather(const Operand& x, const Name& name = {});
-
 }  // namespace shardloop
