@@ -20,6 +20,8 @@ find_package(ZLIB REQUIRED)
 find_package(Protobuf 3.21 REQUIRED)
 find_library(SHARDLOOP_ISAL isal REQUIRED)
 find_package(Snappy REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG 1.6 REQUIRED)
 
 add_library(shardloop INTERFACE)
 add_library(shardloop::shardloop ALIAS shardloop)

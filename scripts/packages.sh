@@ -5,7 +5,7 @@
 {
   build_packages=(g++ cmake ninja-build ccache libhwy-dev libfmt-dev zlib1g-dev libprotobuf-dev
     protobuf-compiler libsnappy-dev libisal-dev libre2-dev libfarmhash-dev libhighwayhash-dev
-    libicu-dev python3-dev python3-venv)
+    libicu-dev libjpeg62-turbo-dev libpng-dev python3-dev python3-venv)
   # oneDNN is only the benchmark's yardstick.
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libdnnl-dev)
   # Without these there is no model server.

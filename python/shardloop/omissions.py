@@ -17,6 +17,9 @@ OMISSIONS = {
         "Parameter servers apply each worker's update by itself. For synchronous steps, use "
         "replicas and `shardloop launch --hosts`"
     ),
+    "image.decode_gif image.decode_bmp io.decode_gif io.decode_bmp": (
+        "Only JPEG and PNG are read. Convert the files, or decode them through tf.py_func"
+    ),
     "ragged RaggedTensor RaggedTensorSpec": (
         "A tensor is dense or sparse. Pad the rows and use tf.sequence_mask, or use a SparseTensor"
     ),

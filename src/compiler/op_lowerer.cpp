@@ -112,7 +112,8 @@ Vals OpLowerer::apply(const OpDef& def, const Attrs& attrs, const Vals& values, 
   if (is_pure(def)) {
     if (Vals known = known_outputs(op); !known.empty()) return known;
   }
-  if (!def.host) {
+  // An op with both rules is lowered where it can be, and otherwise spared a compilation.
+  if (!def.host || (def.lower && ready)) {
     if (!ready && !def.takes_dynamic) return defer(op);
     return def.lower ? def.lower(op) : expand(op);
   }

@@ -142,7 +142,7 @@ std::string io::images_summary(std::string_view tag, const Tensor& images, std::
     const std::string own_tag =
         max_images > 1 ? fmt::format("{}/image/{}", tag, i) : fmt::format("{}/image", tag);
     proto::Summary::Image& entry = *add_tagged(summary, own_tag).mutable_image();
-    entry.set_encoded_image_string(encode_png(pixels, shape[1], shape[2], shape[3]));
+    entry.set_encoded_image_string(encode_png(Tensor::of({shape[1], shape[2], shape[3]}, pixels)));
     entry.set_height(static_cast<std::int32_t>(shape[1]));
     entry.set_width(static_cast<std::int32_t>(shape[2]));
     entry.set_colorspace(static_cast<std::int32_t>(shape[3]));

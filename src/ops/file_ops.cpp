@@ -1,11 +1,10 @@
-// Ops that read and write whole files, and the one that makes a PNG's bytes.
+// Ops that read and write whole files.
 
 #include "ops/file_ops.h"
 
 #include <algorithm>
 
 #include "io/paths.h"
-#include "io/png.h"
 #include "ops/rules.h"
 #include "shardloop/file_system.h"
 
@@ -33,26 +32,6 @@ FileOpTensors match_files(const OpUse& /*op*/, const FileOpTensors& in) {
   }
   std::ranges::sort(paths);
   return {Tensor::of(paths)};
-}
-
-ValueInfos infer_pngs(const OpUse& op) {
-  op.expect_rank(0, 3, Shape::kMaxRank);
-  if (!op.shape(0).has_rank()) return {{DType::kString, Shape::unknown()}};
-  const Dims& dims = op.shape(0).dims();
-  return {{DType::kString, Dims(dims.begin(), dims.end() - 3)}};
-}
-
-FileOpTensors encode_pngs(const OpUse& op, const FileOpTensors& in) {
-  const Shape& shape = in[0].shape();
-  const std::int64_t each = shape[-3] * shape[-2] * shape[-1];
-  const auto level =
-      static_cast<int>(std::clamp<std::int64_t>(op.attr<std::int64_t>("compression"), -2, 10));
-  Tensor result(DType::kString, infer_pngs(op)[0].shape);
-  for (std::int64_t i = 0; i < result.size(); ++i) {
-    result.data<std::string>()[i] = io::encode_png(
-        in[0].data<std::uint8_t>().subspan(i * each, each), shape[-3], shape[-2], shape[-1], level);
-  }
-  return {result};
 }
 
 }  // namespace
@@ -92,14 +71,6 @@ void define_file_ops(OpTable& table) {
       .gradient = no_gradient,
       .host = match_files,
       .effect = true,
-  });
-  table.push_back({
-      .name = "EncodePng",
-      .inputs = {{"image", {DType::kUInt8}}},
-      .attrs = {{"compression", std::int64_t{-1}}},
-      .infer = infer_pngs,
-      .gradient = no_gradient,
-      .host = encode_pngs,
   });
 }
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/errors.h"
+#include "ops/image_ops.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {
@@ -35,6 +36,12 @@ const OpTable& op_table() {
     define_sparse_ops(defs);
     define_sparse_math_ops(defs);
     define_column_ops(defs);
+    define_codec_ops(defs);
+    define_resize_ops(defs);
+    define_warp_ops(defs);
+    define_color_ops(defs);
+    define_box_ops(defs);
+    define_suppression_ops(defs);
     define_nn_ops(defs);
     define_spatial_ops(defs);
     define_recurrent_ops(defs);

@@ -11,6 +11,7 @@
 #include "ops/file_ops.h"
 #include "ops/harness.h"
 #include "ops/host_rules.h"
+#include "ops/image_ops.h"
 #include "ops/restore_ops.h"
 #include "ops/step_report.h"
 
@@ -96,7 +97,8 @@ TEST(OpTable, EveryEntryIsComplete) {
     };
     expect(seen.insert(def.name).second, " is defined twice");
     if (stateful.contains(def.name)) continue;
-    const int ways = (def.lower ? 1 : 0) + (def.expand ? 1 : 0) + (def.host ? 1 : 0);
+    // A lowering may have a host rule beside it, for dynamic shapes.
+    const int ways = (def.lower || def.host ? 1 : 0) + (def.expand ? 1 : 0);
     expect(static_cast<bool>(def.infer), " has no shape rule");
     expect(def.gradient || def.expand, " has no gradient rule");
     expect(ways == (def.form == graph::Form::kPlain ? 1 : 0), " needs exactly one way to run");
@@ -111,11 +113,14 @@ TEST(OpTable, EveryOpHasACase) {
   covered.insert({"Placeholder", "AsString", "StringJoin"});
   // It takes what only Recurrence can give, and is tried as its gradient.
   covered.insert("RecurrenceGrad");
-  // The ops on records, strings, sparse tensors and tables have differential cases instead.
+  // The ops on records, strings, sparse tensors, tables and images have differential cases instead.
   ops::OpTable by_example;
-  for (const auto define : {ops::define_example_ops, ops::define_decoding_ops, ops::define_text_ops,
-                            ops::define_format_ops, ops::define_lookup_ops, ops::define_sparse_ops,
-                            ops::define_sparse_math_ops, ops::define_column_ops}) {
+  for (const auto define :
+       {ops::define_example_ops, ops::define_decoding_ops, ops::define_text_ops,
+        ops::define_format_ops, ops::define_lookup_ops, ops::define_sparse_ops,
+        ops::define_sparse_math_ops, ops::define_column_ops, ops::define_codec_ops,
+        ops::define_resize_ops, ops::define_warp_ops, ops::define_color_ops, ops::define_box_ops,
+        ops::define_suppression_ops}) {
     define(by_example);
   }
   for (const graph::OpDef& def : by_example) covered.insert(def.name);

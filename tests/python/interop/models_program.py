@@ -85,6 +85,24 @@ def columns(examples, folder):
     return fc.input_layer(parsed, dense) + tf.cast(lengths, tf.float32)
 
 
+def pictures(x, folder):
+    image, box = tf.image, [[0.0, 0.1, 0.9, 1.0]]
+    pixels = image.convert_image_dtype(tf.concat([x[0], x[1, ..., :1]], -1), tf.uint8)
+    jpeg = image.encode_jpeg(image.decode_png(image.encode_png(pixels), 3))
+    # No crop can cover the box, so this one is the whole image.
+    begin, size, _ = image.sample_distorted_bounding_box(
+        image.extract_jpeg_shape(jpeg), [box], area_range=[0.1, 0.2], min_object_covered=0.9
+    )
+    crop = image.decode_and_crop_jpeg(jpeg, tf.concat([begin[:2], size[:2] - 1], 0), 3)
+    whole = image.decode_image(jpeg, 3, tf.float32, expand_animations=False)
+    whole = image.adjust_hue(image.adjust_contrast(image.central_crop(whole, 0.7), 0.5), 0.1)
+    parts = [image.resize_images(tf.cast(crop, tf.float32) / 255, [2, 3], m) for m in range(4)]
+    parts.append(tf.compat.v2.image.resize(whole, [2, 3], "lanczos3"))
+    kept = image.non_max_suppression(box * 2, [0.5, 0.6], 2)
+    parts.append(image.crop_and_resize(whole[None], box, kept - 1, [2, 3])[0])
+    return tf.stack(parts)
+
+
 def example(*ids):
     made = tf.train.Example()
     made.features.feature["ids"].int64_list.value.extend(ids)
@@ -123,6 +141,7 @@ def batched(x, folder):
 BOTH_WAYS = {
     perceptron: ROWS,
     convolutional: IMAGES,
+    pictures: IMAGES,
     transformer: IDS,
     control_flow: ROWS,
     vocabulary: np.array([b"Two", b"three"], object),

@@ -22,9 +22,3 @@ def write_file(filename: Any, contents: Any, name: str | None = None) -> Operati
 @export("io.matching_files", v1=["matching_files"])
 def matching_files(pattern: Any, name: str | None = None) -> Tensor:
     return op("MatchingFiles", pattern, name=name)
-
-
-@export("io.encode_png", "image.encode_png")
-def encode_png(image: Any, compression: int = -1, name: str | None = None) -> Tensor:
-    """A PNG of each uint8 [height, width, channels] in `image`."""
-    return op("EncodePng", image, compression=compression, name=name)

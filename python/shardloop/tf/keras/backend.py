@@ -10,11 +10,11 @@ from shardloop.tf.keras import activations, losses, state
 from shardloop.tf.keras.constraints import EPSILON
 from shardloop.tf.keras.layer import current_training
 from shardloop.tf.keras.layers.merging import Dot
-from shardloop.tf.keras.layers.reshaping import sizes_of
 from shardloop.tf.keras.network import Network
 from shardloop.tf.keras.serialization import keras_export
 from shardloop.tf.keras.symbolic import is_symbolic
 from shardloop.tf.layers.arguments import as_training
+from shardloop.tf.ops.arguments import sizes_of
 from shardloop.tf.ops.casts import cast
 
 backend = keras_export("backend")

@@ -54,5 +54,11 @@ def axes_of(x: Tensor, axis: Any = None, name: str = "reduction_indices") -> Ten
     return as_indices(list(range(x.shape.rank)), name)
 
 
+def sizes_of(x: Tensor) -> list[Any]:
+    """Each size of `x`: a number where it is known, and otherwise a scalar."""
+    known = x.shape.as_list()
+    return [op("Shape", x)[axis] if size is None else size for axis, size in enumerate(known)]
+
+
 def as_seed(seed: Any) -> int | None:
     return None if seed is None else operator.index(seed)

@@ -137,16 +137,6 @@ def multinomial(
         return _multinomial(logits, num_samples, output_dtype, seed)
 
 
-@export("image.random_crop", v1=["random_crop"])
-def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None = None) -> Tensor:
-    with name_scope(name, "random_crop", [value, size]) as scope:
-        value, size = convert_to_tensor(value), convert_to_tensor(size, dtypes.int32, "size")
-        # Where the size is too large, the slice itself fails.
-        choices = op("Maximum", op("Shape", value) - size + 1, 1)
-        draws = random_uniform(op("Shape", size), 0, dtypes.int32.max, dtypes.int32, seed)
-        return op("Slice", value, draws % choices, size, name=scope)
-
-
 @export("random.stateless_uniform", f"{_STATELESS}.stateless_random_uniform")
 def stateless_uniform(
     shape: Any,

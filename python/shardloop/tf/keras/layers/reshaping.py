@@ -3,21 +3,17 @@
 import math
 from typing import Any
 
-from shardloop.tf.framework import Tensor, convert_to_tensor, dtypes, op
+from shardloop.tf.framework import Tensor, convert_to_tensor, op
+from shardloop.tf.image.resizing import METHODS, resize
 from shardloop.tf.keras.layer import InputSpec, Layer
 from shardloop.tf.keras.serialization import keras_export
 from shardloop.tf.keras.state import image_data_format
 from shardloop.tf.layers import core
 from shardloop.tf.layers.arguments import as_layout, as_sizes
+from shardloop.tf.ops.arguments import sizes_of
 from shardloop.tf.ops.casts import cast
 
 layer = keras_export("layers")
-
-
-def sizes_of(x: Tensor) -> list[Any]:
-    """Each size of `x`: a number where it is known, and otherwise a scalar."""
-    known = x.shape.as_list()
-    return [op("Shape", x)[axis] if size is None else size for axis, size in enumerate(known)]
 
 
 @layer
@@ -149,18 +145,6 @@ def _repeated(x: Tensor, axis: int, times: int) -> Tensor:
     return op("Reshape", op("Tile", op("ExpandDims", x, axis + 1), copies), sizes)
 
 
-def _interpolated(x: Tensor, axis: int, times: int) -> Tensor:
-    """Linearly, between the centres of the pixels."""
-    size = sizes_of(x)[axis]
-    steps = cast(op("Range", 0, size * times, 1), x.dtype)
-    place = op("ClipByValue", (steps + 0.5) / times - 0.5, 0, cast(size - 1, x.dtype))
-    below, above = (
-        op("GatherV2", x, cast(op(side, place), dtypes.int32), axis) for side in ("Floor", "Ceil")
-    )
-    share = op("Reshape", place - op("Floor", place), [-1] + [1] * (len(x.shape) - axis - 1))
-    return below + (above - below) * share
-
-
 @layer
 class UpSampling1D(Layer):
     def __init__(self, size: int = 2, **kwargs: Any) -> None:
@@ -183,17 +167,20 @@ class UpSampling2D(_Spatial):
         **kwargs: Any,
     ) -> None:
         super().__init__(data_format, **kwargs)
-        if interpolation not in ("nearest", "bilinear"):
-            raise NotImplementedError(
-                f"interpolation must be 'nearest' or 'bilinear', not {interpolation!r}"
-            )
+        if interpolation not in METHODS:
+            raise ValueError(f"interpolation must be one of {METHODS}, not {interpolation!r}")
         self.size, self.interpolation = as_sizes(size, 2, "size"), interpolation
 
     def call(self, inputs: Any) -> Tensor:
-        widen = _repeated if self.interpolation == "nearest" else _interpolated
-        for axis, times in zip(self._layout.spatial_axes, self.size, strict=True):
-            inputs = widen(inputs, axis, times)
-        return inputs
+        if self.interpolation == "nearest":
+            for axis, times in zip(self._layout.spatial_axes, self.size, strict=True):
+                inputs = _repeated(inputs, axis, times)
+            return inputs
+        first = self._layout.channels_first
+        images = op("Transpose", inputs, [0, 2, 3, 1]) if first else inputs
+        size = [old * times for old, times in zip(sizes_of(images)[1:3], self.size, strict=True)]
+        images = cast(resize(images, size, self.interpolation), inputs.dtype)
+        return op("Transpose", images, [0, 3, 1, 2]) if first else images
 
 
 @keras_export("layers", "experimental.preprocessing.Rescaling")
