@@ -9,7 +9,7 @@ BUILT = HERE.parent / "build/dev/bench"
 SHARDLOOP = shutil.which("shardloop") or str(HERE.parent / ".venv/bin/shardloop")
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/shardloop-peers"))
 WORKLOADS = ["softmax", "mlp_small", "mlp", "conv", "bigru", "bert"]
-QUIET = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": "1"}
+QUIET = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
 def python(peer: str, script: str) -> list[str]:

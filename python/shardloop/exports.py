@@ -7,8 +7,8 @@ imports them, likeliest first, until the name turns up.
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -22,8 +22,9 @@ VERSION_NAMES = {
 # Paths that mean the same in both dialects, and those that only TensorFlow 1 has.
 _UNVERSIONED = ("python", "core", *ROOTS)
 _V1_ONLY = ("contrib", "examples")
+_FOLDER = os.path.join(os.path.dirname(__file__), "tf")
 # Where the search goes when no module is named like the name. `platform` imports the most.
-_FOLDER_RANKS = {"framework": -3, "ops": -2, "client": -1, "platform": 1}
+_FOLDER_RANKS = {"framework": -3, "ops": -2, "client": -1, "platform": 1, "contrib": 2}
 
 
 class Package(NamedTuple):
@@ -42,7 +43,7 @@ class Deferred(NamedTuple):
 
 _tables: dict[int, dict[str, Any]] = {1: {}, 2: {}}
 _mirrors: dict[str, Sequence[str]] = {}
-_loaded: set[str] = set()
+_loaded: set[tuple[str, ...]] = set()
 
 
 def export(*names: str, v1: Sequence[str] = (), v2: Sequence[str] = ()) -> Callable[[T], T]:
@@ -77,12 +78,14 @@ def _declare(dialect: int, name: str, item: Any) -> None:
         return
     dialect = _home(dialect, name)
     for table in _tables.values() if head in _UNVERSIONED else [_tables[dialect]]:
-        path, entry = name, item
+        if not _same(table.setdefault(name, item), item):
+            raise RuntimeError(f"two objects are exported as {name} in dialect {dialect}")
+        path = name.rpartition(".")[0]
         while path and path not in table:
-            table[path] = entry
+            table[path] = Package(dialect, path)
             path = path.rpartition(".")[0]
-            entry = Package(dialect, path)
-        if path and not _same(table[path], entry):
+        if path and not isinstance(table[path], Package):
+            del table[name]
             raise RuntimeError(f"two objects are exported as {path} in dialect {dialect}")
 
 
@@ -92,19 +95,45 @@ def _same(a: Any, b: Any) -> bool:
 
 @functools.cache
 def _modules() -> list[tuple[str, ...]]:
-    folder = Path(__file__).with_name("tf")
-    found = (file.relative_to(folder).with_suffix("").parts for file in folder.rglob("[!_]*.py"))
+    found = []
+    for folder, folders, files in os.walk(_FOLDER):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        parts = folder.removeprefix(_FOLDER).split(os.sep)[1:]
+        found += [(*parts, file[:-3]) for file in files if file.endswith(".py") and file[0] != "_"]
     return sorted(found, key=lambda parts: (_FOLDER_RANKS.get(parts[0], 0), parts))
 
 
-def _load(wanted: Callable[[], bool], words: Sequence[str] = ()) -> None:
-    for parts in sorted(_modules(), key=lambda parts: -sum(part in words for part in parts)):
-        if wanted():
-            return
-        module = ".".join(("shardloop.tf", *parts))
-        if module not in _loaded:
-            importlib.import_module(module)
-            _loaded.add(module)
+@functools.cache
+def _source(parts: tuple[str, ...]) -> bytes:
+    with open(os.sep.join((_FOLDER, *parts)) + ".py", "rb", buffering=0) as file:
+        return file.read()
+
+
+def _import(parts: tuple[str, ...]) -> None:
+    if parts not in _loaded:
+        importlib.import_module(".".join(("shardloop.tf", *parts)))
+        _loaded.add(parts)
+
+
+def _seems_to_export(source: bytes, text: bytes) -> bool:
+    """Whether `text` is among the arguments of an `export`."""
+    at = source.find(text)
+    while at >= 0 and source.rfind(b"export(", 0, at) <= source.rfind(b")", 0, at):
+        at = source.find(text, at + 1)
+    return at >= 0
+
+
+def _candidates(name: str) -> Iterator[tuple[str, ...]]:
+    """The modules not yet loaded, likeliest first. Reading one is far cheaper than importing it."""
+    words = name.split(".")
+    modules = [parts for parts in _modules() if parts not in _loaded]
+    modules.sort(key=lambda parts: -sum(map(words.__contains__, parts)))
+    whole, leaf = (text.encode(errors="replace") for text in (name, words[-1]))
+    for parts in modules:
+        if any(_seems_to_export(_source(parts), b'"' + whole + end) for end in (b'"', b".")):
+            yield parts
+    yield from (parts for parts in modules if leaf in _source(parts))
+    yield from modules
 
 
 def find(dialect: int, name: str) -> Any:
@@ -112,7 +141,10 @@ def find(dialect: int, name: str) -> Any:
     importlib.import_module("shardloop.tf")
     table = _tables[dialect]
     if name not in table:
-        _load(lambda: name in table, name.split("."))
+        for parts in _candidates(name):
+            _import(parts)
+            if name in table:
+                break
     if name in table:
         entry = table[name]
         if isinstance(entry, Deferred):
@@ -131,7 +163,8 @@ def find(dialect: int, name: str) -> Any:
 
 def all_names(dialect: int) -> dict[str, Any]:
     """Every declared name, with its object, Package or Deferred. Mirrored names are left out."""
-    _load(lambda: False)
+    for parts in _modules():
+        _import(parts)
     return dict(_tables[dialect])
 
 

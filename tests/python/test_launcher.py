@@ -103,6 +103,19 @@ def test_importing_loads_only_what_is_used():
     assert launch(write("a.py", code)).stdout == "False\n[]\n[]\n"
 
 
+def test_a_name_imports_the_module_that_has_it():
+    code = (
+        "import sys, tensorflow as tf\n"
+        "tf.Session, tf.train.AdamOptimizer, tf.matmul, tf.nn.relu, tf.nn.conv2d\n"
+        "print(*(name for name in sys.modules if name.startswith('shardloop.tf.')))"
+    )
+    loaded = {
+        name.removeprefix("shardloop.tf.") for name in launch(write("a.py", code)).stdout.split()
+    }
+    assert {"train.optimizers", "ops.products"} <= loaded
+    assert not loaded & {"keras", "contrib", "train.monitored_session", "ops.parsing", "ops.linalg"}
+
+
 def test_numpy_has_its_old_aliases():
     text = """
 import sys
