@@ -1,16 +1,19 @@
 // Groups grow backwards from their last instruction, which also gives them their place. An
 // instruction joins the first group that reads it in order, provided nothing needs it sooner; if
 // something needs it later, it is one of the group's outputs. Reshapes mean nothing in a group's
-// flat index space, and other changes of layout become the strides that it reads with.
+// flat index space, and other changes of layout become the strides that it reads with. A gather of
+// long rows that only one group reads is done by that group, a tile at a time.
 
 #include <algorithm>
 #include <limits>
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "compiler/passes.h"
+#include "compiler/patterns.h"
 
 namespace shardloop::compiler {
 namespace {
@@ -22,6 +25,8 @@ using ir::ValueId;
 // More steps than this would crowd their tiles out of the first-level cache.
 constexpr std::size_t kMaxSteps = 64;
 constexpr std::size_t kMaxLayoutChain = 8;
+// Shorter rows take longer to find than to copy.
+constexpr std::int64_t kMinLookupWidth = 16;
 constexpr int kNever = std::numeric_limits<int>::max();
 
 bool is_layout(Prim prim) { return prim == Prim::kReshape || is_strided(prim); }
@@ -76,8 +81,30 @@ class Fuser {
            is_integer(program_.type(instr.results[0]).dtype);
   }
 
+  bool is_lookup(const Instr& instr) {
+    if (instr.prim != Prim::kGather) return false;
+    const ir::Type& rows = program_.type(instr.results[0]);
+    const Demand& demand = demands_[instr.results[0]];
+    // If the table were changed before the group ran, all of it would have to be copied.
+    const auto next = changes_.find(unshaped(instr.operands[0]));
+    return rows.shape[0] == 1 && rows.shape[1] > 1 && rows.shape[2] >= kMinLookupWidth &&
+           is_floating(rows.dtype) && demand.group != kNever && demand.other == kNever &&
+           (next == changes_.end() || next->second > demand.group);
+  }
+
+  // Element-wise work changes a value in place only if that is a variable's or a loop's.
+  void note_changes(const Instr& instr, int position) {
+    if (is_layout(instr.prim) || instr.prim == Prim::kGather || instr.prim == Prim::kReduce) return;
+    for_each_use(instr, [&](ValueId value) {
+      const ValueId root = unshaped(value);
+      if (!is_elementwise(instr.prim) || program_.def(root) == nullptr) changes_[root] = position;
+    });
+  }
+
   void place(int position) {
     Instr& instr = *block_.instrs[position];
+    if (is_lookup(instr)) lookups_.insert(&instr);
+    note_changes(instr, position);
     if (!is_elementwise(instr.prim) && !is_layout(instr.prim) && instr.prim != Prim::kReduce) {
       for_each_use(instr, [&](ValueId value) { demands_[value].add_other(position); });
       return;
@@ -120,10 +147,7 @@ class Fuser {
     }
   }
 
-  ValueId unshaped(ValueId value) const {
-    while (const Instr* reshape = program_.def(value, Prim::kReshape)) value = reshape->operands[0];
-    return value;
-  }
+  ValueId unshaped(ValueId value) const { return compiler::unshaped(program_, value); }
 
   Instr* build(std::vector<Instr*> members, int position) {
     std::ranges::reverse(members);
@@ -138,7 +162,16 @@ class Fuser {
     for (const Instr* member : members) {
       for (const ValueId operand : member->operands) {
         if (steps.contains(unshaped(operand)) || arguments.contains(operand)) continue;
-        arguments[operand] = static_cast<int>(fused.operands.size());
+        const int input = arguments[operand] = static_cast<int>(fused.operands.size());
+        if (const Instr* gather = program_.def(unshaped(operand)); lookups_.contains(gather)) {
+          const Shape& rows = program_.type(gather->results[0]).shape;
+          fused.operands.insert(fused.operands.end(), {gather->operands[0], gather->operands[1]});
+          // Neither is read in order, so neither's memory can be taken for a result.
+          fusion->inputs.push_back({0, {rows[1], rows[2]}, {0, 1}});
+          fusion->inputs.push_back({0, {fusion->elements}, {0}});
+          fusion->lookups.push_back({input, input + 1});
+          continue;
+        }
         auto [source, access] = input_for(operand);
         fused.operands.push_back(source);
         fusion->inputs.push_back(std::move(access));
@@ -177,6 +210,8 @@ class Fuser {
   ir::Block& block_;
   std::vector<std::vector<Instr*>> groups_;  // By position; each from its last member back.
   std::unordered_map<ValueId, Demand> demands_;
+  std::unordered_map<ValueId, int> changes_;  // The first position so far that might change it.
+  std::unordered_set<const Instr*> lookups_;
   std::unordered_map<ValueId, int> moved_;  // Where each member's result is now computed.
 };
 

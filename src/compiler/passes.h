@@ -33,11 +33,26 @@ void trim_recurrences(ir::Program& program);
 /// Moves a bias and a rectifier into a convolution, and their gradients ahead of unpooling.
 void fuse_windows(ir::Program& program);
 
+/// Turns a product with long one-hot rows into a gather, and its gradient into a scatter.
+void look_up_one_hots(ir::Program& program);
+
+/// Keeps a large table that is zero but for a few rows, such as an embedding's gradient, as those
+/// rows and a list of where each row of the table is.
+void compact_rows(ir::Program& program);
+
 /// Turns a sum over replicas of large products, such as weight gradients, into one deeper product.
 void sum_products(ir::Program& program);
 
+/// Leaves to a sum over replicas the light work on its terms, such as clipping, which then costs no
+/// pass of its own over each replica's memory.
+void defer_to_sums(ir::Program& program);
+
 /// Expresses sums over replicas as plain reductions, for a back end whose replicas share memory.
 void expand_collectives(ir::Program& program);
+
+/// Computes large element-wise values again where they are needed much later, rather than keep
+/// them.
+void recompute(ir::Program& program);
 
 /// Gathers element-wise instructions, what they read and their reductions into kFused ones.
 void fuse(ir::Program& program);

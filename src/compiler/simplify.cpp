@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "compiler/passes.h"
+#include "compiler/patterns.h"
 #include "compiler/rewrite.h"
 #include "core/shapes.h"
-#include "core/tensors.h"
 #include "ir/emit.h"
 
 namespace shardloop::compiler {
@@ -16,28 +15,7 @@ using ir::Prim;
 using ir::Val;
 using ir::Vals;
 
-const Instr* def(Val value, Prim prim) { return value.builder().program().def(value.id(), prim); }
-
-// The operand of the `prim` that defines `value`, if one does.
-Val source(Val value, Prim prim) {
-  const Instr* instr = def(value, prim);
-  return instr != nullptr ? value.builder()[instr->operands[0]] : Val();
-}
-
-Val unbroadcast(Val value) {
-  const Val small = source(value, Prim::kBroadcast);
-  return small ? small : value;
-}
-
-// Whether every element is `number`, with its sign.
-bool is_all(Val value, double number) {
-  const Tensor& constant = value.builder().program().values[unbroadcast(value).id()].constant;
-  if (constant.size() != 1) return false;
-  const double element = element_as_double(constant, 0);
-  return element == number && std::signbit(element) == std::signbit(number);
-}
-
-Val drop_neutral(Prim prim, const Vals& x) {
+Val use_special_operands(Prim prim, const Vals& x) {
   switch (prim) {
     case Prim::kMul:
     case Prim::kAnd:
@@ -51,8 +29,13 @@ Val drop_neutral(Prim prim, const Vals& x) {
       if (is_all(x[0], 0)) return x[1];
       [[fallthrough]];
     case Prim::kSub: return is_all(x[1], 0) ? x[0] : Val();
+    case Prim::kPow:
+      // The kernel takes these two powers in the same way.
+      if (x[0].dtype() != DType::kFloat32) return {};
+      if (is_all(x[1], 2)) return x[0] * x[0];
+      return is_all(x[1], 3) ? x[0] * x[0] * x[0] : Val();
     case Prim::kNeg:
-    case Prim::kNot: return source(x[0], prim);
+    case Prim::kNot: return source_of(x[0], prim);
     case Prim::kSelect:
       if (is_all(x[0], 1) || x[1] == x[2]) return x[1];
       return is_all(x[0], 0) ? x[2] : Val();
@@ -74,7 +57,7 @@ Val sink_broadcasts(const Instr& instr, Vals operands, Val result) {
 }
 
 Val simplify_transpose(const Instr& instr, Val x) {
-  const Instr* inner = def(x, Prim::kTranspose);
+  const Instr* inner = def_of(x, Prim::kTranspose);
   if (inner == nullptr) return {};
   Dims permutation;
   for (const std::int64_t axis : instr.ints) permutation.push_back(inner->ints[axis]);
@@ -83,11 +66,11 @@ Val simplify_transpose(const Instr& instr, Val x) {
 
 Val simplify_slice(const Instr& instr, Val x, Val result) {
   Dims starts = instr.ints;
-  if (const Instr* inner = def(x, Prim::kSlice)) {
+  if (const Instr* inner = def_of(x, Prim::kSlice)) {
     for (std::size_t i = 0; i < starts.size(); ++i) starts[i] += inner->ints[i];
     return ir::slice(x.builder()[inner->operands[0]], starts, result.dims());
   }
-  const Instr* joined = def(x, Prim::kConcat);
+  const Instr* joined = def_of(x, Prim::kConcat);
   if (joined == nullptr) return {};
   const std::int64_t axis = joined->ints[0];
   for (const ir::ValueId id : joined->operands) {
@@ -130,7 +113,7 @@ Val simplify_concat(const Instr& instr, const Vals& parts, Val result) {
 
 Val simplify_matmul(const Instr& instr, const Vals& x) {
   const auto unturned = [](Val matrices) {
-    const Instr* turn = def(matrices, Prim::kTranspose);
+    const Instr* turn = def_of(matrices, Prim::kTranspose);
     const bool plain = turn != nullptr && (turn->ints == Dims{1, 0} || turn->ints == Dims{0, 2, 1});
     return plain ? matrices.builder()[turn->operands[0]] : Val();
   };
@@ -149,10 +132,10 @@ Val simplified(ir::Builder& builder, const Instr& instr) {
   for (const ir::ValueId operand : instr.operands) x.push_back(builder[operand]);
 
   if (is_elementwise(instr.prim)) {
-    const Val same = drop_neutral(instr.prim, x);
+    const Val same = use_special_operands(instr.prim, x);
     return same ? same : sink_broadcasts(instr, x, result);
   }
-  if (const Val small = source(x[0], Prim::kBroadcast)) {
+  if (const Val small = source_of(x[0], Prim::kBroadcast)) {
     if (instr.prim == Prim::kBroadcast) return ir::broadcast(small, result.shape());
     if (small.elements() == 1 && (instr.prim == Prim::kReshape || is_strided(instr.prim))) {
       return ir::broadcast(ir::reshape(small, {}), result.shape());
@@ -160,17 +143,17 @@ Val simplified(ir::Builder& builder, const Instr& instr) {
   }
   switch (instr.prim) {
     case Prim::kReshape: {
-      const Val original = source(x[0], Prim::kReshape);
+      const Val original = source_of(x[0], Prim::kReshape);
       return original ? ir::reshape(original, result.shape()) : Val();
     }
     case Prim::kTranspose: return simplify_transpose(instr, x[0]);
     case Prim::kSlice: return simplify_slice(instr, x[0], result);
     case Prim::kConcat: return simplify_concat(instr, x, result);
     case Prim::kMatMul: return simplify_matmul(instr, x);
-    case Prim::kCollect: return source(x[0], Prim::kDistribute);
-    case Prim::kDistribute: return source(x[0], Prim::kCollect);
+    case Prim::kCollect: return source_of(x[0], Prim::kDistribute);
+    case Prim::kDistribute: return source_of(x[0], Prim::kCollect);
     case Prim::kConvert: {
-      const Val original = source(x[0], Prim::kConvert);
+      const Val original = source_of(x[0], Prim::kConvert);
       const bool unchecked = original && !original.type().is_dynamic();
       return unchecked && original.type() == result.type() ? original : Val();
     }

@@ -1,26 +1,20 @@
 // The sum over replicas of a'b is the product of all their a's and b's laid end to end, which is
 // how they are stored. That saves writing, and then reading, a whole product for each replica.
 
-#include <vector>
-
 #include "compiler/passes.h"
+#include "compiler/patterns.h"
 #include "compiler/rewrite.h"
 #include "ir/emit.h"
 
 namespace shardloop::compiler {
 
 void sum_products(ir::Program& program) {
-  std::vector<int> uses(program.values.size());
-  const auto count = [&](ir::ValueId value) { ++uses[value]; };
-  for (const ir::Instr* instr : program.main.instrs) for_each_use(*instr, count);
-  for (const ir::ValueId result : program.main.results) count(result);
-
+  const UseCounts uses(program);
   rewrite(program, [&](ir::Builder& builder, const ir::Instr& instr, const Enclosures&) {
     if (instr.prim != ir::Prim::kAllReduce) return replace_by({});
     const ir::ValueId summed = instr.operands[0];
     const ir::Instr* product = program.def(summed, ir::Prim::kMatMul);
-    if (product == nullptr || product->ints != Dims{1, 0} || summed >= std::ssize(uses) ||
-        uses[summed] > 1) {
+    if (product == nullptr || product->ints != Dims{1, 0} || !uses.is_one(summed)) {
       return replace_by({});
     }
     const ir::Val a = builder[product->operands[0]];

@@ -56,6 +56,9 @@ class Printer {
       return fmt::format("{}{}", ir::to_string(step.prim),
                          to_string(Dims(step.arguments.begin(), step.arguments.end())));
     });
+    for (const auto& [table, indices] : instr.fusion->lookups) {
+      steps.insert(0, fmt::format("rows[{},{}]{}", table, indices, steps.empty() ? "" : ", "));
+    }
     if (const auto& reduction = instr.fusion->reduction) {
       steps += fmt::format("{}reduce_{}[{}]", steps.empty() ? "" : ", ",
                            ir::to_string(reduction->combine), reduction->argument);

@@ -46,8 +46,16 @@ struct Fusion {
     std::array<std::int64_t, 3> dims{};  ///< The middle one is reduced.
   };
 
+  /// An input whose rows are picked from a table, by an int64 input that no step reads. The
+  /// table's access has the dims [picked rows, width].
+  struct Lookup {
+    int table = 0;
+    int indices = 0;
+  };
+
   std::int64_t elements = 0;
   std::vector<Access> inputs;  ///< How each operand is read; collapsed.
+  std::vector<Lookup> lookups;
   std::vector<Step> steps;
   std::vector<int> outputs;            ///< The step that gives each result, numbered as arguments.
   std::optional<Reduction> reduction;  ///< Gives one more result.

@@ -4,7 +4,9 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "shardloop/shardloop.h"
 
@@ -179,6 +181,129 @@ TEST_F(Passes, ALoopFillsAnArrayInPlace) {
   EXPECT_EQ(after("plan_memory", filled, "float32[3,5] @arena"), 0) << explain(filled).text;
   EXPECT_THAT(session.eval(reduce_sum(filled, 1), feeds).to_vector<float>(),
               testing::ElementsAre(0, 5, 10));
+}
+
+// What optimisation gives, beside what it gives without.
+class LargeValues : public Passes {
+ protected:
+  Value filled(const Shape& shape, std::int64_t seed) {
+    const Value x = placeholder(graph, DType::kFloat32, shape);
+    const Graph other;
+    feeds.push_back({x, Session(other).eval(random_normal(other, shape.dims(), {.seed = seed}))});
+    return x;
+  }
+
+  // Some repeat, and with `strays` some lie outside the table.
+  Value ids(std::int64_t count, std::int32_t rows, bool strays = false) {
+    std::vector<std::int32_t> picked(count);
+    for (std::int32_t i = 0; i < count; ++i) picked[i] = i * i % 37 * 29 % rows;
+    picked[1] = rows - 1;
+    if (strays) {
+      picked[2] = -1;
+      picked[3] = rows;
+    }
+    feeds.push_back({placeholder(graph, DType::kInt32, {count}), Tensor::of({count}, picked)});
+    return feeds.back().value;
+  }
+
+  // With a tolerance of zero, the values are equal.
+  void expect_unchanged(const Value& y, float tolerance = 0) {
+    Session plain(graph, {.optimize = false});
+    EXPECT_THAT(
+        session.eval(y, feeds).to_vector<float>(),
+        testing::Pointwise(testing::FloatNear(tolerance), plain.eval(y, feeds).to_vector<float>()));
+  }
+
+  static Value gradient_of(const Value& y, const Value& x) {
+    return gradients(std::vector{y}, std::vector{x})[0].dense();
+  }
+};
+
+TEST_F(LargeValues, SquaresAndCubesAreProducts) {
+  const Value x = filled({100}, 1);
+  const Value y = pow(x, 3) + pow(x, 2) + pow(x, 4);
+  EXPECT_EQ(after("simplify", y, " pow("), 1);
+  expect_unchanged(y);
+}
+
+TEST_F(LargeValues, AProductWithOneHotRowsIsALookUp) {
+  const Value table = filled({1100, 70}, 1);
+  const Value rows = matmul(one_hot(ids(50, 1100, true), 1100), table);
+  const Value slope = gradient_of(reduce_sum(rows * filled({50, 70}, 2)), table);
+  EXPECT_EQ(after("plan_memory", {rows, slope}, "matmul["), 0);
+  expect_unchanged(rows);
+  expect_unchanged(slope);
+}
+
+TEST_F(LargeValues, OtherChoicesOfOnesAreMultiplied) {
+  const Value table = filled({300, 300}, 1);
+  const Value hot = one_hot(ids(300, 300), 300);
+  for (const Value& y : {matmul(hot * 2, table), matmul(transpose(hot, {1, 0}), table),
+                         matmul(hot, table, {.transpose_b = true}), matmul(table, hot),
+                         matmul(reshape(one_hot(ids(600, 150), 150), {300, 300}), table)}) {
+    expect_unchanged(y);
+  }
+}
+
+TEST_F(LargeValues, AdamNeverStoresATablesGradient) {
+  const Variable table = make_variable(graph, ones(graph, {4000, 24}));
+  const Value loss = reduce_sum(gather(table, ids(40, 4000)) * filled({40, 24}, 1));
+  const Operation step = Adam(0.5).minimize(loss);
+  EXPECT_LT(explain(step).arena_bytes, 4000 * 24 * 4 / 8);
+
+  Session plain(graph, {.optimize = false});
+  plain.run(variables_initializer(graph));
+  for (Session* each : {&session, &plain, &session, &plain}) each->run(step, feeds);
+  EXPECT_EQ(session.eval(table).to_vector<float>(), plain.eval(table).to_vector<float>());
+}
+
+TEST_F(LargeValues, ReplicasClipAndSumATablesGradientAsItsRows) {
+  const Value table = filled({4000, 24}, 1);
+  const auto body = [&](const std::vector<Value>& in) -> Results {
+    const Value slope = gradient_of(reduce_sum(gather(table, in[0]) * in[1]), table);
+    return cross_replica_sum(slope / sqrt(reduce_sum(square(slope))));
+  };
+  const Value sum =
+      shard(graph, body, {ids(64, 4000), filled({64, 24}, 2)}, {.shards = 8}).values[0];
+  EXPECT_EQ(after("plan_memory", sum, "float32[4000,24]x8"), 0) << explain(sum).text;
+  // The norm adds its terms in another order.
+  expect_unchanged(sum, 1e-6F);
+}
+
+TEST_F(LargeValues, ScalingATermIsLeftToTheSumOverReplicas) {
+  const auto body = [&](const std::vector<Value>& in) -> Results {
+    const Value x = tanh(in[0]);
+    return cross_replica_sum(x * reduce_max(in[0], 1, {.keepdims = true}) / reduce_sum(x));
+  };
+  const Value sum = shard(graph, body, {filled({4 * 70, 300}, 1)}, {.shards = 4}).values[0];
+  EXPECT_EQ(after("fuse", sum, "float32[70,300]x4, "), 1) << explain(sum).text;
+  EXPECT_THAT(explain(sum).text, testing::ContainsRegex("mul.*div.*reduce_add"));
+  expect_unchanged(sum);
+}
+
+TEST_F(LargeValues, RowsAreReadByTheKernelThatUsesThem) {
+  const Value y = tanh(gather(filled({90, 1500}, 1), ids(7, 90))) + filled({1500}, 2);
+  EXPECT_EQ(after("fuse", y, " gather("), 0);
+  expect_unchanged(y);
+  expect_unchanged(reduce_sum(gather(filled({90, 17}, 3), ids(200, 90)), 0));
+}
+
+TEST_F(LargeValues, ButNotAfterTheirTableHasChanged) {
+  const Variable table = make_variable(graph, ones(graph, {10000, 16}));
+  const Value rows = gather(table, ids(4, 10000));
+  const Operation update = GradientDescent(0.1).minimize(reduce_sum(gather(table, ids(4, 10000))));
+  const Explanation step = explain({update, exp(rows)});
+  EXPECT_LE(step.arena_bytes, 2048) << step.text;
+}
+
+TEST_F(LargeValues, AnActivationKeepsOnlyItsInputForTheGradient) {
+  const Value x = filled({256, 8}, 1);
+  const Value h = matmul(x, filled({8, 256}, 2)) + filled({256}, 3);
+  const Value gelu = 0.5 * h * (1 + tanh(0.8 * (h + 0.04 * pow(h, 3))));
+  const Value slope = gradient_of(reduce_sum(square(matmul(gelu, filled({256, 8}, 4)))), x);
+  // That input, and either the output or its gradient.
+  EXPECT_LE(explain(slope).arena_bytes, 256 * 256 * 4 * 17 / 8) << explain(slope).text;
+  expect_unchanged(slope);
 }
 
 }  // namespace

@@ -119,7 +119,8 @@ HWY_FLATTEN void run_wave(const Call& call, Slots slots, std::int64_t count) {
   }
 }
 
-// float64 has digits enough to take a float32 power by way of its logarithm.
+// Squares and cubes are products, as `simplify` makes them. For the rest, float64 has digits enough
+// to take a float32 power by way of its logarithm.
 HWY_FLATTEN void run_float_power(const Call& call, Slots slots, std::int64_t count) {
   const Tag<float> d;
   const Tag<double> wide;
@@ -130,23 +131,32 @@ HWY_FLATTEN void run_float_power(const Call& call, Slots slots, std::int64_t cou
   for (std::int64_t i = 0; i < count; i += kLanes<float>) {
     const float* base = bases.at(i);
     const float* exponent = exponents.at(i);
+    const Vector<float> x = hn::LoadU(d, base);
+    const Vector<float> y = hn::LoadU(d, exponent);
+    const auto cubed = hn::Eq(y, hn::Set(d, 3));
+    const auto multiplied = hn::Or(cubed, hn::Eq(y, hn::Set(d, 2)));
+    const Vector<float> product = hn::IfThenElse(cubed, hn::Mul(hn::Mul(x, x), x), hn::Mul(x, x));
+    if (hn::AllTrue(d, multiplied)) {
+      hn::StoreU(product, d, to + i);
+      continue;
+    }
     hn::Vec<hn::Half<Tag<float>>> halves[2];
     SHARDLOOP_UNROLL
     for (std::int64_t k = 0; k < 2; ++k) {
-      const Vector<double> x = hn::PromoteTo(wide, hn::LoadU(half, base + k * kLanes<double>));
-      const Vector<double> y = hn::PromoteTo(wide, hn::LoadU(half, exponent + k * kLanes<double>));
-      const Vector<double> log = function_of<double, Prim::kLog>(hn::Abs(x));
-      halves[k] = hn::DemoteTo(half, exp_of<double>(hn::Mul(y, log)));
+      const auto widened = [&](const float* from) HWY_ATTR {
+        return hn::PromoteTo(wide, hn::LoadU(half, from + k * kLanes<double>));
+      };
+      const Vector<double> log = function_of<double, Prim::kLog>(hn::Abs(widened(base)));
+      halves[k] = hn::DemoteTo(half, exp_of<double>(hn::Mul(widened(exponent), log)));
     }
-    const Vector<float> x = hn::LoadU(d, base);
-    const Vector<float> y = hn::LoadU(d, exponent);
     const Vector<float> size = hn::Combine(d, halves[1], halves[0]);
     const Vector<float> middle = hn::Mul(y, hn::Set(d, 0.5F));
     const auto whole = hn::Eq(hn::Floor(y), y);
     const auto odd = hn::And(whole, hn::Lt(hn::Floor(middle), middle));
     // What remains has a negative base and a fraction for an exponent, or is like 0^0 and 1^inf.
     const auto good = hn::AndNot(hn::IsNaN(size), hn::Or(whole, hn::Ge(x, hn::Zero(d))));
-    store_mended(hn::IfThenElse(odd, hn::CopySign(size, x), size), good, to + i, count - i,
+    const Vector<float> power = hn::IfThenElse(odd, hn::CopySign(size, x), size);
+    store_mended(hn::IfThenElse(multiplied, product, power), good, to + i, count - i,
                  [=](std::int64_t lane) { return std::pow(base[lane], exponent[lane]); });
   }
 }

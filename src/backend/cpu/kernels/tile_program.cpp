@@ -85,6 +85,8 @@ void TileProgram::add_inputs(const ir::Fusion& fusion, const Passes& passes) {
     const auto [dtype, splat] = passes.values[i];
     const ir::Access access = fusion.inputs[i].collapsed();
     const bool strings = dtype == DType::kString;
+    const auto lookup = std::ranges::find(fusion.lookups, i, &ir::Fusion::Lookup::table);
+    const int indices = lookup == fusion.lookups.end() ? -1 : lookup->indices;
     const bool repeats = !splat && access.strides[0] == 0;
     (splat ? splats_ : inputs_)
         .push_back({.slot = add_register(dtype, splat ? kBlock : std::min(fusion.elements, kTile)),
@@ -93,7 +95,8 @@ void TileProgram::add_inputs(const ir::Fusion& fusion, const Passes& passes) {
                     .whole = !strings && access.is_contiguous(),
                     .access = access,
                     .move = strings ? move_addresses : move_loop(dtype),
-                    .period = repeats ? fusion.elements / access.dims[0] : 0});
+                    .period = repeats ? fusion.elements / access.dims[0] : 0,
+                    .indices = indices});
     if (splat) continue;
     work_ += access.strides.back() > 1 ? 16 : 2;
     if (access.dims.size() > 1 && access.dims.back() <= kTile) {
@@ -216,6 +219,20 @@ TileProgram::Runner::Runner(const TileProgram& program, std::byte* const* buffer
   for (const Call& call : program.splat_calls_) call.loop(call, slots_, kBlock);
 }
 
+void TileProgram::look_up(const Input& table, std::byte* const* buffers, std::int64_t begin,
+                          std::int64_t count, std::byte* to) {
+  const std::int64_t width = table.access.dims[1];
+  const auto* row = reinterpret_cast<const std::int64_t*>(buffers[table.indices]) + begin / width;
+  for (std::int64_t column = begin % width; count > 0; column = 0, ++row) {
+    const std::int64_t run = std::min(count, width - column);
+    table.move({.from = buffers[table.slot] + (*row * width + column) * table.size,
+                .to = to,
+                .columns = run});
+    to += run * table.size;
+    count -= run;
+  }
+}
+
 void TileProgram::Runner::load_inputs(std::int64_t begin, std::int64_t count, bool ragged) {
   for (const Input& input : program_.inputs_) {
     std::byte* buffer = buffers_[input.slot];
@@ -224,6 +241,10 @@ void TileProgram::Runner::load_inputs(std::int64_t begin, std::int64_t count, bo
       std::byte* from = buffer + (input.access.offset + begin) * input.size;
       if (ragged) copy_bytes(reg, from, count * input.size);
       slots_[input.slot] = ragged ? reg : from;
+      continue;
+    }
+    if (input.indices >= 0) {
+      look_up(input, buffers_, begin, count, slots_[input.slot] = reg);
       continue;
     }
     if (!ragged && !input.strings && is_within_row(input.access, begin, count)) {

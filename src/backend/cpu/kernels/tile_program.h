@@ -58,6 +58,7 @@ class TileProgram {
     ir::Access access;
     Move::Loop move = nullptr;
     std::int64_t period = 0;  // After which the elements repeat, or 0.
+    int indices = -1;         // The slot of those that pick its rows, if it is a table.
   };
   struct Output {
     int slot = 0;
@@ -70,6 +71,8 @@ class TileProgram {
   void add_inputs(const ir::Fusion& fusion, const Passes& passes);
   void add_calls(const Passes& passes, std::int64_t elements);
   int add_register(DType dtype, std::int64_t elements);
+  static void look_up(const Input& table, std::byte* const* buffers, std::int64_t begin,
+                      std::int64_t count, std::byte* to);
   static void gather(const Input& input, const std::byte* buffer, std::int64_t begin,
                      std::int64_t count, std::byte* to);
 
