@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <new>
 #include <utility>
 
 #include "core/errors.h"
@@ -203,7 +204,11 @@ std::vector<Tensor> run_on_host(const OpDef& def, const Attrs& attrs,
   }
   const graph::OpUse op(def, attrs, std::move(infos), run);
   op.infer();
-  return def.host(op, inputs);
+  try {
+    return def.host(op, inputs);
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::kResourceExhausted, "out of memory for its working space");
+  }
 }
 
 }  // namespace compiler

@@ -6,6 +6,7 @@
 
 #include "compiler/passes.h"
 #include "core/errors.h"
+#include "ir/largest_value.h"
 #include "ir/verify.h"
 
 namespace shardloop::compiler {
@@ -41,7 +42,11 @@ constexpr std::array kPasses{
     Pass{"fuse", false, [](Unit& u) { fuse(u.program); }},
     Pass{"schedule", false, [](Unit& u) { schedule(u.program); }},
     Pass{"assign_buffers", true,
-         [](Unit& u) { u.memory = assign_buffers(u.program, u.options.optimize); }},
+         [](Unit& u) {
+           // First, since sums of hopeless sizes could overflow.
+           ir::LargestValue(u.program).expect_room();
+           u.memory = assign_buffers(u.program, u.options.optimize);
+         }},
     Pass{"plan_memory", true, [](Unit& u) { plan_memory(u.program, u.memory); }},
 };
 

@@ -13,6 +13,7 @@
 #include <xmmintrin.h>
 #endif
 
+#include "core/cgroup.h"
 #include "core/shapes.h"
 #include "shardloop/error.h"
 
@@ -51,25 +52,9 @@ int quota_in(const std::string& folder) {
 }  // namespace
 
 int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgroup_root) {
-  int tightest = 0;
-  std::ifstream membership(membership_file);
-  for (std::string line; std::getline(membership, line);) {
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    const std::string mount = controllers.empty() ? cgroup_root : cgroup_root + "/cpu";
-    // A limit on any ancestor applies too.
-    for (std::string path = line.substr(second + 1);; path.resize(path.rfind('/'))) {
-      const int quota = quota_in(mount + path);
-      if (quota > 0 && (tightest == 0 || quota < tightest)) tightest = quota;
-      if (path.find('/') == std::string::npos) break;
-    }
-  }
-  return tightest;
+  return static_cast<int>(
+      tightest_limit(membership_file, cgroup_root, "cpu",
+                     [](const std::string& folder) { return quota_in(folder); }));
 }
 
 int limited_cpus(int cpus, std::string_view limit) {

@@ -146,7 +146,12 @@ std::shared_ptr<void> allocate_elements(DType dtype, std::int64_t count) {
 
 Tensor uninitialized_tensor(DType dtype, Shape shape) {
   expect_static(shape);
-  std::shared_ptr<void> elements = allocate_elements(dtype, shape.elements());
+  std::shared_ptr<void> elements;
+  try {
+    elements = allocate_elements(dtype, shape.elements());
+  } catch (const ResourceExhaustedError& error) {
+    throw_with_context(error, fmt::format("{}{}", dtype, shape));
+  }
   return Tensor::wrap(dtype, std::move(shape), std::move(elements));
 }
 

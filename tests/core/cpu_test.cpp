@@ -9,6 +9,7 @@
 #include <string_view>
 #include <thread>
 
+#include "core/cgroup.h"
 #include "shardloop/error.h"
 #include "temp_folder.h"
 
@@ -52,6 +53,18 @@ TEST_F(CgroupTest, ReadsOnlyTheCpuControllerOfVersion1) {
   EXPECT_EQ(quota_for("3:cpuset:/job\n2:cpuacct:/job\n"), 0);
   root.write("cpu/job/cpu.cfs_quota_us", "-1\n");
   EXPECT_EQ(quota_for("4:cpu,cpuacct:/job\n"), 0);
+}
+
+TEST_F(CgroupTest, FindsTheMemoryLimitInEitherVersion) {
+  const auto limit_for = [&](std::string_view membership) {
+    return cgroup_memory_limit(root.write("membership", membership), root.path());
+  };
+  root.write("job/memory.max", "8589934592\n");
+  root.write("job/task/memory.max", "max\n");
+  root.write("memory/old/memory.limit_in_bytes", "4096\n");
+  EXPECT_EQ(limit_for("0::/job/task\n"), std::int64_t{8} << 30);
+  EXPECT_EQ(limit_for("3:cpu:/job\n4:memory:/old\n"), 4096);
+  EXPECT_EQ(limit_for("0::/\n"), 0);
 }
 
 TEST_F(CgroupTest, TakesNonsenseAsNoQuota) {

@@ -20,7 +20,7 @@ std::byte* at_least(std::vector<T>& items, std::int64_t count) {
 }  // namespace
 
 Executable::Executable(const ir::Program& program, const compiler::Memory& memory, bool recycles)
-    : sizes_(memory.sizes), recycles_(recycles), recent_(program.fetch_count()) {
+    : sizes_(memory.sizes), recycles_(recycles), largest_(program), recent_(program.fetch_count()) {
   StepSource source(program, memory);
   main_ = make_block_step(source, program.main);
   for (std::size_t i = 0; i < recent_.size(); ++i) {
@@ -56,13 +56,18 @@ std::vector<Tensor> Executable::run(std::span<std::byte* const> parameters, Fram
   const std::int64_t threads = pool != nullptr ? pool->size() : 1;
   const auto [arena, local, strings, boxes] = sizes_;
   const std::int64_t bytes = arena + threads * (local + Workers::bytes_per_worker(scratch_));
-  if (frame.memory_ == nullptr || frame.bytes_ < bytes) {
-    frame.memory_ = nullptr;
-    frame.memory_ = allocate(bytes);
-    frame.bytes_ = bytes;
+  std::vector<Tensor> results;
+  try {
+    if (frame.memory_ == nullptr || frame.bytes_ < bytes) {
+      frame.memory_ = nullptr;
+      frame.memory_ = allocate(bytes);
+      frame.bytes_ = bytes;
+    }
+    results = make_results();
+  } catch (const ResourceExhaustedError& error) {
+    largest_.blame(error);
   }
   auto* memory = static_cast<std::byte*>(frame.memory_.get());
-  std::vector<Tensor> results = make_results();
   frame.bases_ = {memory, memory + arena,
                   at_least(frame.strings_, strings / std::int64_t{sizeof(std::string)}),
                   at_least(frame.boxes_, boxes)};

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backend/cpu/step.h"
+#include "ir/largest_value.h"
 
 namespace shardloop::cpu {
 
@@ -47,6 +48,7 @@ class Executable {
 
   std::array<std::int64_t, compiler::kPlannedSpaces> sizes_;
   bool recycles_;
+  ir::LargestValue largest_;
   std::vector<TypedSlot> fetches_;
   std::vector<Tensor> constants_;
   std::unique_ptr<Step> main_;

@@ -12,6 +12,7 @@ from shardloop.exports import export
 from shardloop.tf.framework import dtypes
 from shardloop.tf.framework.dtypes import DType, as_dtype
 from shardloop.tf.framework.eager import EagerTensor, Held
+from shardloop.tf.framework.errors import ResourceExhaustedError
 from shardloop.tf.framework.graph import get_default_graph
 from shardloop.tf.framework.literals import as_array
 from shardloop.tf.framework.scopes import name_scope
@@ -80,7 +81,11 @@ def constant(
         last = (
             flat[-1:] if flat.size else np.full(1, b"" if flat.dtype == object else 0, flat.dtype)
         )
-        array = np.concatenate([flat, last.repeat(missing)], dtype=flat.dtype).reshape(sizes)
+        try:
+            array = np.concatenate([flat, last.repeat(missing)], dtype=flat.dtype).reshape(sizes)
+        except MemoryError as error:
+            what = f"{name or 'Const'}: {as_dtype(flat.dtype).name}[{','.join(map(str, sizes))}]"
+            raise ResourceExhaustedError(None, None, f"{what}: {error}") from None
     if graph.is_eager:
         return _core.eager_tensor(array)
     return _core.add_op(graph, "Const", [], {"value": array}, name).outputs[0]
