@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from shardloop import _core, exports
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorLike, Variable, convert_to_tensor, nest, op
 from shardloop.tf.framework.control_flow import cond
+from shardloop.tf.framework.tensor import is_tensor
 from shardloop.tf.keras import activations, losses, state
 from shardloop.tf.keras.constraints import EPSILON
 from shardloop.tf.keras.layer import current_training
@@ -91,7 +94,7 @@ _reduction("all", "all", "bool")
 
 _define("backend", lambda: "tensorflow")
 _define("epsilon", lambda: EPSILON)
-_define("cast_to_floatx", lambda x: cast(x, state.floatx()))
+_define("cast_to_floatx", lambda x: (cast if is_tensor(x) else np.asarray)(x, state.floatx()))
 _define("int_shape", lambda x: x.shape.sizes if isinstance(x, TensorLike) else tuple(x.shape))
 _define("ndim", lambda x: x.shape.rank)
 _define("dtype", lambda x: x.dtype.base_dtype.name)

@@ -1,0 +1,115 @@
+"""Keras's functions, and the layers and helpers that whole models seldom reach."""
+
+import numpy as np
+import tensorflow.compat.v2 as tf
+
+from harness import Cases, raised, sample
+
+cases = Cases(eager=True)
+keras, K, layers = tf.keras, tf.keras.backend, tf.keras.layers
+X, SHARES = sample(4, 3), sample(4, 3, low=0.1, high=0.9, seed=1)
+HOT, CLASSES = np.eye(3, dtype="float32")[[2, 0, 1, 1]], [2, 0, 1, 1]
+HALF = keras.initializers.Constant(0.5)
+
+LOSSES = """MAPE msle logcosh squared_hinge categorical_hinge kld poisson cosine_similarity
+    categorical_crossentropy"""
+for _name in LOSSES.split():
+    cases.op(_name, lambda p, name=_name: getattr(keras.losses, name)(HOT + 0.25, p), SHARES)
+cases.op("backend_crossentropy", lambda x: K.categorical_crossentropy(HOT, x, True), X)
+cases.op("repeat_elements", lambda x: K.repeat_elements(K.permute_dimensions(x, (1, 0)), 2, 1), X)
+cases.op("global_average", layers.GlobalAveragePooling2D(), sample(2, 3, 2, 2))
+cases.op(
+    "depthwise",
+    lambda x: layers.DepthwiseConv2D(2, depth_multiplier=2, depthwise_initializer=HALF)(x),
+    sample(1, 3, 3, 2),
+)
+
+
+@cases
+def accuracies():
+    metrics = keras.metrics
+    wrapped = metrics.MeanMetricWrapper(metrics.categorical_accuracy)
+    objects = [wrapped, metrics.TrueNegatives(), metrics.FalsePositives([0.3, 0.6])]
+    return [
+        [metrics.binary_accuracy(HOT, SHARES), metrics.categorical_accuracy(HOT, SHARES)],
+        metrics.sparse_categorical_accuracy(CLASSES, SHARES),
+        metrics.top_k_categorical_accuracy(HOT, SHARES, 2),
+        metrics.sparse_top_k_categorical_accuracy(CLASSES, SHARES, 2),
+        [metric(HOT, SHARES) for metric in objects],
+        metrics.Sum()(X, SHARES),
+    ]
+
+
+@cases
+def backend_values():
+    a, b = K.variable([1.0, 2.0]), K.variable(3.0)
+    K.batch_set_value([(a, [4, 5]), (b, 6)])
+    K.update_add(a, [1.0, 1.0])
+    K.update_sub(b, 0.5)
+    before = K.batch_get_value([a, b])
+    K.set_value(b, 9)
+    sparse = tf.sparse.from_dense([0, 1])
+    kinds = [K.is_sparse(sparse), K.is_sparse(a), K.is_keras_tensor(keras.Input(1))]
+    K.reset_uids()
+    counts = [K.get_uid("a"), K.get_uid("a"), K.get_uid("b")]
+    return before, b, kinds, counts, K.floatx(), K.image_data_format(), K.cast_to_floatx([1])
+
+
+@cases
+def configs_come_back():
+    def again(module, item):
+        return module.deserialize(module.serialize(item))
+
+    schedule = keras.optimizers.schedules.ExponentialDecay(1.0, 2, 0.5)
+    return [
+        again(keras.activations, keras.activations.relu)(X),
+        again(keras.constraints, keras.constraints.MaxNorm(1))(tf.constant(X)),
+        again(keras.regularizers, keras.regularizers.L1L2(0.1, 0.2))(X),
+        again(keras.initializers, HALF)([2]),
+        again(keras.losses, keras.losses.Huber(0.5))(HOT, X),
+        again(keras.metrics, keras.metrics.Precision(0.3))(HOT, SHARES),
+        again(keras.optimizers.schedules, schedule)(3),
+        again(layers, layers.Dense(2, kernel_initializer=HALF))(X),
+    ]
+
+
+@cases
+def custom_objects_and_clones():
+    class Doubling(layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    parts = [layers.Dense(2, kernel_initializer=HALF), layers.ActivityRegularization(0.1, 0.2)]
+    model = keras.Sequential([keras.Input(3), *parts, Doubling()])
+    config = model.get_config()
+    unknown = raised(keras.Sequential.from_config, config) is not None
+    with keras.utils.CustomObjectScope({"Doubling": Doubling}):
+        copies = [keras.Sequential.from_config(config), keras.models.clone_model(model)]
+    return unknown, [[copy(X), copy.losses] for copy in copies]
+
+
+@cases
+def stacked_cells():
+    options = {"kernel_initializer": HALF, "recurrent_initializer": HALF}
+    cells = [layers.GRUCell(2, **options), layers.LSTMCell(3, **options)]
+    return layers.RNN(layers.StackedRNNCells(cells), return_state=True)(sample(2, 3, 2))
+
+
+@cases
+def spatial_dropout_drops_whole_channels():
+    kept = layers.SpatialDropout2D(0.5, seed=1)(np.ones([8, 2, 2, 8], "float32"), training=True)
+    return np.unique(kept), bool(np.ptp(kept, axis=(1, 2)).any())
+
+
+@cases
+def packing():
+    utils = keras.utils
+    packed = [utils.pack_x_y_sample_weight(*parts) for parts in ([1], [1, 2], [1, 2, 3])]
+    return packed, list(map(utils.unpack_x_y_sample_weight, packed))
+
+
+@cases
+def initializers_have_their_spread():
+    names = "GlorotUniform GlorotNormal LecunUniform LecunNormal HeNormal VarianceScaling"
+    drawn = [getattr(keras.initializers, name)(seed=1)([25, 9000]) for name in names.split()]
+    return [round(float(np.log(np.std(x))), 1) for x in drawn]
