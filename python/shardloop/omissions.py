@@ -27,6 +27,13 @@ OMISSIONS = {
         "Complex numbers are stored and cast, but never computed with. Call numpy.fft through "
         "tf.py_func"
     ),
+    "svd qr self_adjoint_eig self_adjoint_eigvals linalg.svd linalg.qr linalg.eig linalg.eigh "
+    "linalg.eigvals linalg.eigvalsh linalg.pinv linalg.lstsq matrix_solve_ls": (
+        "These need LAPACK, which Shardloop does not link. Call numpy.linalg through tf.py_func"
+    ),
+    "profiler train.ProfilerHook estimator.ProfilerHook python.client.timeline": (
+        "It reads traces of TensorFlow's executor. Use `shardloop run --profile`"
+    ),
     "quantization quantize quantize_v2 dequantize contrib.quantize": (
         "Quantised types are stored and cast, but never computed with. Export a SavedModel, and "
         "quantise that"

@@ -219,7 +219,7 @@ Dataset Dataset::padded_batch(const Operand& size, const PaddingOptions& options
     return joined_stream(*input, batching, scope, [sizes, fills](std::span<const Item> rows) {
       Item batch;
       for (std::size_t i = 0; i < sizes.size(); ++i) {
-        batch.push_back(data::stack_padded(rows, i, sizes[i], fills[i]));
+        batch.push_back(stack_padded(rows, i, sizes[i], fills[i]));
       }
       return batch;
     });

@@ -6,66 +6,14 @@
 #include <utility>
 
 #include "data/items.h"
-#include "io/byte_stream.h"
 #include "io/compression.h"
+#include "io/fixed_length_reader.h"
 #include "io/line_reader.h"
-#include "io/paths.h"
 #include "shardloop/file_system.h"
 
 namespace shardloop {
 namespace data {
 namespace {
-
-// Holds back as many bytes as the footer has, so it needs no size, and reads compressed files too.
-class FixedLengthReader {
- public:
-  struct Sizes {
-    std::int64_t record = 0;
-    std::int64_t header = 0;
-    std::int64_t footer = 0;
-  };
-
-  FixedLengthReader(std::string path, Compression compression, Sizes sizes)
-      : path_(std::move(path)), stream_(io::open_stream(path_, compression)), sizes_(sizes) {}
-
-  std::optional<std::string_view> next() {
-    try {
-      return take();
-    } catch (const Error& error) {
-      io::throw_at_path(error, path_);
-    }
-  }
-
- private:
-  std::optional<std::string_view> take() {
-    if (count_ > 0) {
-      held_.erase(0, sizes_.record);
-    } else if (std::cmp_less(stream_->skip(sizes_.header), sizes_.header)) {
-      fail(ErrorCode::kDataLoss, "it ends within its header of {} bytes", sizes_.header);
-    }
-    const auto wanted = static_cast<std::size_t>(sizes_.record + sizes_.footer);
-    while (held_.size() < wanted) {
-      const std::string_view more = stream_->peek(1).substr(0, wanted - held_.size());
-      if (more.empty()) break;
-      held_ += more;
-      stream_->consume(more.size());
-    }
-    if (held_.size() == wanted) {
-      ++count_;
-      return std::string_view(held_).substr(0, sizes_.record);
-    }
-    if (stream_->cut_short()) fail(ErrorCode::kDataLoss, "the compressed data is cut short");
-    if (std::ssize(held_) == sizes_.footer) return std::nullopt;
-    invalid("after {} records of {} bytes, {} bytes are left, but the footer has {}", count_,
-            sizes_.record, held_.size(), sizes_.footer);
-  }
-
-  std::string path_;
-  std::unique_ptr<io::ByteStream> stream_;
-  Sizes sizes_;
-  std::string held_;
-  std::int64_t count_ = 0;
-};
 
 // `open(path, compression, scope)` gives a reader.
 template <class Open>
@@ -153,8 +101,8 @@ Dataset Dataset::fixed_length_records(const Operand& paths, const RecordLayout& 
     if (std::cmp_greater(std::max(record.get(scope), footer.get(scope)), kMaxRecordBytes)) {
       invalid("a record or footer has at most {} bytes", kMaxRecordBytes);
     }
-    return data::FixedLengthReader(path, how,
-                                   {record.get(scope), header.get(scope), footer.get(scope)});
+    return io::FixedLengthReader(path, how,
+                                 {record.get(scope), header.get(scope), footer.get(scope)});
   };
   return data::file_dataset(builder, paths, compression, open);
 }

@@ -38,18 +38,6 @@ std::int64_t sparse_rank(const Item& item, std::size_t index) {
   return indices[1];
 }
 
-Tensor joined_values(std::span<const Item> rows, std::size_t index, Shape shape) {
-  const DType dtype = rows[0][index].dtype();
-  const auto width = static_cast<std::int64_t>(size_of(dtype));
-  Tensor all = uninitialized_tensor(dtype, std::move(shape));
-  std::byte* to = all.bytes();
-  for (const Item& row : rows) {
-    copy_elements(dtype, to, row[index].bytes(), row[index].size());
-    to += row[index].size() * width;
-  }
-  return all;
-}
-
 Tensor flat_values(std::span<const Item> rows, std::size_t index) {
   std::int64_t count = 0;
   for (const Item& row : rows) count += row[index].size();
@@ -78,33 +66,6 @@ void stack_sparse(std::span<const Item> rows, std::size_t index, Item& batch) {
   batch.push_back(Tensor::of({std::ssize(indices) / (rank + 1), rank + 1}, indices));
   batch.push_back(flat_values(rows, index + 1));
   batch.push_back(Tensor::of(shape));
-}
-
-// Steps through the positions within `dims` along its first `axes` axes. False after the last.
-bool advance_position(Dims& position, const Dims& dims, int axes) {
-  for (int axis = axes - 1; axis >= 0; --axis) {
-    if (++position[axis] < dims[axis]) return true;
-    position[axis] = 0;
-  }
-  return false;
-}
-
-// The least shape that holds every row, with the sizes that `wanted` fixes.
-Dims enclosing_shape(std::span<const Item> rows, std::size_t index, const Dims& wanted) {
-  Dims dims = wanted;
-  for (const Item& row : rows) {
-    const Dims& own = row[index].shape().dims();
-    const auto fits = [](std::int64_t size, std::int64_t most) { return most < 0 || size <= most; };
-    if (!std::ranges::equal(own, wanted, fits)) {
-      fail(own.size() == wanted.size() ? ErrorCode::kDataLoss : ErrorCode::kInvalidArgument,
-           "component {} has shape {}, which does not fit within {}", index, row[index].shape(),
-           to_string(wanted));
-    }
-    for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-      dims[axis] = std::max(dims[axis], own[axis]);
-    }
-  }
-  return dims;
 }
 
 }  // namespace
@@ -147,18 +108,6 @@ ComponentSpecs row_specs(ComponentSpecs specs) {
   return specs;
 }
 
-Tensor stack_component(std::span<const Item> rows, std::size_t index) {
-  const Shape& shape = rows[0][index].shape();
-  for (std::size_t row = 1; row < rows.size(); ++row) {
-    if (rows[row][index].shape() == shape) continue;
-    invalid(
-        "Cannot batch tensors with different shapes in component {}: the first element has shape "
-        "{}, and element {} has {}; padded_batch pads them",
-        index, shape, row, rows[row][index].shape());
-  }
-  return joined_values(rows, index, with_axis(shape, 0, std::ssize(rows)));
-}
-
 Item stack_items(std::span<const Item> rows, const ComponentSpecs& specs) {
   Item batch;
   batch.reserve(specs.size());
@@ -168,36 +117,6 @@ Item stack_items(std::span<const Item> rows, const ComponentSpecs& specs) {
     } else {
       batch.push_back(stack_component(rows, batch.size()));
     }
-  }
-  return batch;
-}
-
-Tensor stack_padded(std::span<const Item> rows, std::size_t index, const Dims& shape,
-                    const Tensor& value) {
-  const Shape padded = enclosing_shape(rows, index, shape);
-  const DType dtype = value.dtype();
-  const auto width = static_cast<std::int64_t>(size_of(dtype));
-  Tensor batch = uninitialized_tensor(dtype, with_axis(padded, 0, std::ssize(rows)));
-  if (batch.size() == 0) return batch;
-  copy_elements(dtype, batch.bytes(), value.bytes(), 1);
-  for (std::int64_t done = 1; done < batch.size(); done *= 2) {
-    copy_elements(dtype, batch.bytes() + done * width, batch.bytes(),
-                  std::min(done, batch.size() - done));
-  }
-  const Dims strides = row_major_strides(padded.dims());
-  Dims position(padded.rank());
-  std::byte* to = batch.bytes();
-  for (const Item& row : rows) {
-    const Dims& dims = row[index].shape().dims();
-    const std::int64_t run = dims.empty() ? 1 : dims.back();
-    const std::byte* from = row[index].bytes();
-    for (bool more = row[index].size() > 0; more; from += run * width) {
-      const std::int64_t offset =
-          std::inner_product(position.begin(), position.end(), strides.begin(), std::int64_t{0});
-      copy_elements(dtype, to + offset * width, from, run);
-      more = advance_position(position, dims, padded.rank() - 1);
-    }
-    to += padded.elements() * width;
   }
   return batch;
 }

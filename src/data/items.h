@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/stacking.h"
 #include "data/stage.h"
 
 namespace shardloop::data {
@@ -18,15 +19,9 @@ Tensor integer_scalar(std::int64_t value);
 ComponentSpecs batched_specs(ComponentSpecs specs, std::int64_t size);
 ComponentSpecs row_specs(ComponentSpecs specs);
 
-/// Component `index` of each row, along a new first axis.
-Tensor stack_component(std::span<const Item> rows, std::size_t index);
 /// All of the components, sparse ones too. `rows` is not empty.
 Item stack_items(std::span<const Item> rows, const ComponentSpecs& specs);
 
-/// Like `stack_component`, but each row is padded with `value` to `shape`, in which `kUnknown`
-/// stands for the longest.
-Tensor stack_padded(std::span<const Item> rows, std::size_t index, const Dims& shape,
-                    const Tensor& value);
 /// The three parts of the sparse tensor that lists every element of the rows' only component.
 Item stack_as_sparse(std::span<const Item> rows, const Dims& shape);
 

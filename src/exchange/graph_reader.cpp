@@ -440,7 +440,7 @@ class GraphReader {
   }
 
   void adapt_attrs(const NodeDef& node, std::string_view type, Attrs& attrs, const ReadBody& body) {
-    if (type.find("HashTable") != std::string_view::npos) {
+    if (gives_named_handle(type)) {
       std::string& name = tables_[shared_key(node, body)];
       if (name.empty()) name = ops::fresh_table_name(node.name());
       attrs["shared_name"] = name;

@@ -37,11 +37,9 @@ bool is_annotation(const Node& node) {
   return node.def->name == "XlaSharding" || node.def->name == "_CustomGradient";
 }
 
-// A table's handle is a string here.
 DType type_in_file(Edge edge) {
   while (edge.node->def->name == "Identity") edge = edge.node->inputs[0];
-  const bool is_table = edge.node->def->name.find("HashTable") != std::string_view::npos;
-  return is_table ? DType::kResource : edge.info().dtype;
+  return gives_named_handle(edge.node->def->name) ? DType::kResource : edge.info().dtype;
 }
 
 std::vector<DType> types_in_file(const Edges& edges) {

@@ -71,6 +71,7 @@ bool is_harmless_attr(std::string_view name) {
 bool is_implied_value(std::string_view name, const proto::AttrValue& value) {
   if (name == "update_slots") return value.b();
   if (name == "Truncate" || name == "use_nesterov") return !value.b();
+  if (name == "timeout_ms") return value.i() == -1;
   if (name == "batch_dims") return value.i() == 0;
   return (name == "bad_indices_policy" || name.ends_with("embedding_config")) && value.s().empty();
 }
@@ -106,6 +107,11 @@ OpSpelling spelling_of(const std::string& type) {
   spelling.def = found->second;
   if (spelling.signature == nullptr) spelling.signature = find_signature(found->first);
   return spelling;
+}
+
+bool gives_named_handle(std::string_view type) {
+  return type.find("HashTable") != std::string_view::npos || type.ends_with("ReaderV2") ||
+         type.ends_with("QueueV2");
 }
 
 bool is_saving_op(std::string_view type) {

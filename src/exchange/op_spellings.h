@@ -34,4 +34,7 @@ bool is_saving_op(std::string_view type);
 /// Throws UnimplementedError for an attribute that would change results, and that our op lacks.
 Attrs attrs_for(const proto::NodeDef& node, const OpSpelling& spelling);
 
+/// Whether the op stands for a table, queue or reader, whose handle is a string here.
+bool gives_named_handle(std::string_view type);
+
 }  // namespace shardloop::exchange

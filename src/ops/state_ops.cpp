@@ -45,6 +45,13 @@ void define_reference_writes(OpTable& table) {
   }
 }
 
+std::vector<Tensor> count_up(const OpUse& op, const std::vector<Tensor>& in) {
+  const std::int64_t count = index_values(in[0])[0];
+  const auto limit = op.attr<std::int64_t>("limit");
+  if (count >= limit) fail(ErrorCode::kOutOfRange, "Reached limit of {}", limit);
+  return {scalar_tensor(op.dtype(0), count), scalar_tensor(op.dtype(0), count + 1)};
+}
+
 }  // namespace
 
 void define_state_ops(OpTable& table) {
@@ -95,6 +102,18 @@ void define_state_ops(OpTable& table) {
         .lower = [prim](const Lowering& op) -> Vals { return {ir::binary(prim, op[0], op[1])}; },
     });
   }
+  table.push_back({
+      .name = "ResourceCountUpTo",
+      .inputs = {updated("resource", kIndices)},
+      .attrs = {required("limit", std::int64_t{0})},
+      .infer =
+          [](const OpUse& op) {
+            op.expect_rank(0, 0);
+            return like_first_input(op);
+          },
+      .gradient = no_gradient,
+      .host = count_up,
+  });
   define_reference_writes(table);
 }
 

@@ -4,6 +4,8 @@
 
 #include "core/errors.h"
 #include "ops/image_ops.h"
+#include "ops/linear_system_ops.h"
+#include "ops/queue_ops.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {
@@ -16,6 +18,7 @@ const OpTable& op_table() {
     define_binary_ops(defs);
     define_reduction_ops(defs);
     define_matrix_ops(defs);
+    define_linear_system_ops(defs);
     define_shape_ops(defs);
     define_slicing_ops(defs);
     define_indexing_ops(defs);
@@ -49,6 +52,8 @@ const OpTable& op_table() {
     define_tensor_array_ops(defs);
     define_callback_ops(defs);
     define_file_ops(defs);
+    define_queue_ops(defs);
+    define_reader_ops(defs);
     define_summary_ops(defs);
     define_random_ops(defs);
     define_state_ops(defs);

@@ -41,6 +41,13 @@ Vals adagrad(const OpUse& /*op*/, const Vals& in) {
   return {in[0] - g * in[2] / root(total), total};
 }
 
+Vals adadelta(const OpUse& /*op*/, const Vals& in) {
+  const Val g = in[6];
+  const Val square = in[1] * in[4] + g * g * (1.0 - in[4]);
+  const Val step = root(in[2] + in[5]) / root(square + in[5]) * g;
+  return {in[0] - step * in[3], square, in[2] * in[4] + step * step * (1.0 - in[4])};
+}
+
 Vals rms_prop(const OpUse& /*op*/, const Vals& in) {
   const Val g = in[7];
   const Val square = in[1] + (g * g - in[1]) * (1.0 - in[4]);
@@ -190,6 +197,12 @@ void define_update_ops(OpTable& table) {
                  .inputs = {"var", "accum", "lr", "grad"},
                  .gradient = 3,
                  .rule = adagrad});
+  define(table, {.dense_name = "ResourceApplyAdadelta",
+                 .sparse_name = "ResourceSparseApplyAdadelta",
+                 .variables = 3,
+                 .inputs = {"var", "accum", "accum_update", "lr", "rho", "epsilon", "grad"},
+                 .gradient = 6,
+                 .rule = adadelta});
   define(table, {.dense_name = "ResourceApplyRMSProp",
                  .sparse_name = "ResourceSparseApplyRMSProp",
                  .variables = 3,

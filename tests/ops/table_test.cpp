@@ -12,6 +12,8 @@
 #include "ops/harness.h"
 #include "ops/host_rules.h"
 #include "ops/image_ops.h"
+#include "ops/linear_system_ops.h"
+#include "ops/queue_ops.h"
 #include "ops/restore_ops.h"
 #include "ops/step_report.h"
 
@@ -81,6 +83,8 @@ std::set<std::string_view> stateful_ops() {
   ops::define_step_report_ops(table);
   ops::define_callback_ops(table);
   ops::define_file_ops(table);
+  ops::define_queue_ops(table);
+  ops::define_reader_ops(table);
   ops::define_summary_ops(table);
   std::set<std::string_view> names;
   for (const graph::OpDef& def : table) names.insert(def.name);
@@ -123,6 +127,7 @@ TEST(OpTable, EveryOpHasACase) {
         ops::define_suppression_ops}) {
     define(by_example);
   }
+  ops::define_linear_system_ops(by_example);
   for (const graph::OpDef& def : by_example) covered.insert(def.name);
   for (const std::string_view type : kRandomOps) covered.insert(type);
   for (const Subject& subject : subjects().all()) covered.insert(subject.def.name);

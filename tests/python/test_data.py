@@ -219,3 +219,46 @@ def test_ctrl_c_reaches_a_blocked_loop():
     assert process.stdout.readline() == "waiting\n"
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
+
+
+def test_an_estimator_starts_queue_runners_and_ends_with_their_input(tmp_path):
+    def input_fn():
+        return tf.train.batch(tf.train.slice_input_producer([np.arange(6.0)], num_epochs=2), 4)
+
+    def model_fn(features, mode):
+        total = tf.get_variable("total", initializer=np.float64(0))
+        steps = total.assign_add(tf.reduce_sum(features)), tf.train.get_global_step().assign_add(1)
+        return tf.estimator.EstimatorSpec(mode, loss=tf.constant(0.0), train_op=tf.group(steps))
+
+    trained = tf.estimator.Estimator(model_fn, tmp_path).train(input_fn)
+    assert [trained.get_variable_value(name) for name in ("global_step", "total")] == [3, 30]
+
+
+def test_a_meta_graph_keeps_its_queues_and_readers():
+    with tf.Graph().as_default():
+        queue = tf.RandomShuffleQueue(2, 0, tf.string, ())
+        queue.enqueue("word", name="put")
+        tf.IdentityReader().read(queue, name="read")
+        meta = tf.train.export_meta_graph()
+    tf.train.import_meta_graph(meta)
+    with tf.Session() as session:
+        session.run("put")
+        assert session.run("read:1") == b"word"
+
+
+def test_closing_a_session_ends_its_runners_quietly():
+    number = tf.train.range_input_producer(3, shuffle=False, capacity=1).dequeue()
+    with tf.Session() as session:
+        (thread,) = tf.train.start_queue_runners()
+        assert session.run(number) == 0
+    thread.join()
+    assert tf.get_collection(tf.GraphKeys.QUEUE_RUNNERS)[0].exceptions_raised == []
+
+
+def test_pandas_input_fn_takes_columns():
+    class Frame(dict):
+        index, columns = (0, 1), property(list)
+
+    input_fn = tf.estimator.inputs.pandas_input_fn(Frame(a=[1, 2]), Frame(b=[3, 4]), shuffle=False)
+    features, labels = tf.Session().run(input_fn())
+    assert (features["a"].tolist(), labels["b"].tolist()) == ([1, 2], [3, 4])

@@ -148,3 +148,30 @@ tf.compat.v1.enable_eager_execution()
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.stderr.endswith("must be called at program startup.\n")
+
+
+def test_contrib_eager_differentiates_functions_and_networks(eager):
+    from tensorflow.compat import v1
+
+    tfe = v1.contrib.eager
+
+    class Net(tfe.Network):
+        def __init__(self):
+            super().__init__()
+            self.dense = self.track_layer(v1.layers.Dense(1, kernel_initializer="ones"))
+
+        def call(self, x):
+            return self.dense(x)
+
+    net, scale = Net(), tfe.Variable(3.0)
+    value, pairs = tfe.implicit_value_and_gradients(lambda x: net(x) * scale)(tf.ones([1, 2]))
+    found = {variable.name.rpartition("/")[2]: g.numpy().sum() for g, variable in pairs}
+    assert (value.numpy(), found) == (6, {"kernel:0": 6, "bias:0": 3, "Variable:0": 2})
+    assert len(net.variables) == len(net.trainable_variables) == 2
+
+    def f(a, b):
+        return a * a * b
+
+    assert [g.numpy() for g in tfe.gradients_function(f)(3.0, 2.0)] == [12, 9]
+    assert tfe.gradients_function(f, ["b"])(3.0, 2.0, dy=2.0)[0].numpy() == 18
+    assert tfe.gradients_function(lambda a: tfe.gradients_function(f)(a, 2.0)[0])(3.0)[0] == 4

@@ -93,3 +93,14 @@ def test_v2_behavior_switches_shapes_and_variables():
     assert shape[1].value == 2
     assert tf.Variable(1).op.type == "VariableV2"
     assert settings.dialect == 1
+
+
+def test_an_override_that_cannot_take_effect_is_refused(new_graph):
+    x = tf.constant([1.0])
+    with tf.Graph().as_default() as other:
+        tf.nn.relu(tf.placeholder(tf.float32, name="x"))
+    with (
+        pytest.raises(NotImplementedError, match="import/Relu cannot be overridden"),
+        new_graph.gradient_override_map({"Relu": "Identity"}),
+    ):
+        tf.import_graph_def(other.as_graph_def(), {"x": x})

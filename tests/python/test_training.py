@@ -148,3 +148,19 @@ def test_the_orthogonal_initialiser():
         matrix = session.run(w)
     # Each element was rounded to float32.
     assert matrix.T @ matrix == pytest.approx(4 * np.eye(4), abs=2e-6)
+
+
+def test_a_supervisors_threads_save_and_summarise_at_once(tmp_path):
+    step = tf.train.get_or_create_global_step()
+    tf.summary.scalar("next", step + 1)
+    supervisor = tf.train.Supervisor(logdir=tmp_path)
+    (log,) = tmp_path.glob("events.*")
+
+    def tags():
+        return {v.tag for event in tf.train.summary_iterator(log) for v in event.summary.value}
+
+    with supervisor.managed_session():
+        while not (tf.train.latest_checkpoint(tmp_path) and len(tags()) == 2):
+            assert not supervisor.coord.wait_for_stop(0.01)
+    assert tags() == {"next", "global_step/sec"}
+    assert tf.train.latest_checkpoint(tmp_path).endswith("model.ckpt-0")

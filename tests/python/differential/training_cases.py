@@ -15,6 +15,7 @@ OPTIMIZERS = {
     "momentum": lambda: train.MomentumOptimizer(0.1, 0.8),
     "nesterov": lambda: train.MomentumOptimizer(lambda: 0.1, tf.constant(0.8), use_nesterov=True),
     "adagrad": lambda: train.AdagradOptimizer(0.1),
+    "adadelta": lambda: train.AdadeltaOptimizer(0.5, 0.8, 0.01),
     "rmsprop": lambda: train.RMSPropOptimizer(0.1),
     "rmsprop_momentum": lambda: train.RMSPropOptimizer(0.1, 0.7, 0.5, 0.01),
     "rmsprop_centered": lambda: train.RMSPropOptimizer(0.1, 0.7, 0.5, 0.01, centered=True),

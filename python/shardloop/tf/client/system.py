@@ -5,7 +5,7 @@ from collections.abc import MutableMapping
 from typing import Any, NamedTuple, Self
 
 from shardloop.exports import export
-from shardloop.hosts import host_count
+from shardloop.hosts import host_count, host_index
 from shardloop.settings import TPU_ADDRESS, settings
 from shardloop.tf.framework.errors import UnimplementedError
 from shardloop.tf.train.cluster_spec import ClusterSpec
@@ -70,7 +70,9 @@ def list_devices(target: str = "") -> list[DeviceAttributes]:
 
 @export("python.client.device_lib.list_local_devices")
 def list_local_devices(session_config: Any = None) -> list[DeviceAttributes]:
-    return list_devices()
+    own = f"/job:localhost/replica:0/task:{host_index()}/"
+    found = (device for device in list_devices() if device.name.startswith(own))
+    return [device._replace(name=device.name[len(own) - 1 :]) for device in found]
 
 
 @export(

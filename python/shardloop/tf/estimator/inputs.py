@@ -51,3 +51,26 @@ def numpy_input_fn(
         return make_one_shot_iterator(dataset).get_next()
 
     return input_fn
+
+
+@export(v1=["estimator.inputs.pandas_input_fn"])
+def pandas_input_fn(
+    x: Any,
+    y: Any = None,
+    batch_size: int = 128,
+    num_epochs: int | None = 1,
+    shuffle: bool | None = None,
+    queue_capacity: int = 1000,
+    num_threads: int = 1,
+    target_column: str = "target",
+) -> Callable[[], Any]:
+    """`x` is a DataFrame, and `y` a Series or another DataFrame."""
+    if y is not None and not np.array_equal(x.index, y.index):
+        raise ValueError("Index for x and y are mismatched.")
+
+    def arrays(table: Any) -> Any:
+        if not hasattr(table, "columns"):
+            return None if table is None else np.asarray(table)
+        return {name: np.asarray(table[name]) for name in table.columns}
+
+    return numpy_input_fn(arrays(x), arrays(y), batch_size, num_epochs, shuffle)

@@ -86,7 +86,9 @@ def add_op(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any)
     with name_scope(name or op_type, values=inputs) as scope:
         tensors = _convert(inputs, _inputs(op_type, len(inputs)))
         given = {key: value for key, value in attrs.items() if value is not None}
-        return _core.add_op(get_default_graph(), op_type, tensors, given, scope)
+        graph = get_default_graph()
+        added = _core.add_op(graph, op_type, tensors, given, scope)
+        return graph._overrides[op_type](added) if op_type in graph._overrides else added
 
 
 def op(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Tensor:

@@ -95,3 +95,17 @@ def gradients_v2(
 ) -> list[Any]:
     options = gate_gradients, aggregation_method, stop_gradients, unconnected_gradients
     return gradients(ys, xs, grad_ys, name, True, *options)
+
+
+@export("hessians")
+def hessians(ys: Any, xs: Any, name: str = "hessians", **options: Any) -> list[Tensor]:
+    """For each of `xs`, second derivatives of twice its shape. That must be known."""
+    found = []
+    for x, first in zip(as_list(xs), gradients(ys, xs, name=name, **options), strict=True):
+        if first is None:
+            raise ValueError(f"nothing to differentiate depends on {x.name}")
+        x.shape.assert_is_fully_defined()
+        flat, count = op("Reshape", first, [-1]), x.shape.num_elements()
+        rows = [gradients(flat[i], x, unconnected_gradients="zero")[0] for i in range(count)]
+        found.append(op("Reshape", op("Pack", *rows), x.shape.as_list() * 2))
+    return found

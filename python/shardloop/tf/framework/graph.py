@@ -95,6 +95,9 @@ class Graph:
         self._placement = Placement()
         self._variable_scope: Any = None
         self._partitioned_variables: dict[str, Any] = {}
+        # By op type, what gives a new op the gradient that a block asks for.
+        self._overrides: dict[str, Any] = {}
+        self._overridden: set[Operation] = set()
         self._unfeedable: set[Tensor] = set()
         self._unfetchable: set[Operation] = set()
         live_graphs[self._handle.key] = self
@@ -266,6 +269,11 @@ class Graph:
             scope = _core.control_dependencies(self, before)
         with scope:
             yield
+
+    def gradient_override_map(self, op_type_map: dict[str, str]) -> AbstractContextManager[None]:
+        from shardloop.tf.framework.gradient_overrides import overriding
+
+        return overriding(self, op_type_map)
 
     def device(self, device_name_or_function: Any) -> AbstractContextManager[None]:
         return self._placement.scope(self, device_name_or_function)

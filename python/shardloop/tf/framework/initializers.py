@@ -194,6 +194,25 @@ class VarianceScaling(Initializer):
         return own._build(shape, dtype)
 
 
+@export(v1=["uniform_unit_scaling_initializer", "initializers.uniform_unit_scaling"])
+@export("python.ops.init_ops.UniformUnitScaling")
+class UniformUnitScaling(Initializer):
+    """With a variance of `factor` squared, over the product of all sizes but the last."""
+
+    def __init__(self, factor: float = 1.0, seed: Any = None, dtype: Any = dtypes.float32) -> None:
+        self.factor, self.seed, self.dtype = factor, seed, _floating(dtype)
+
+    def _drawn(self, shape: list[int], dtype: DType, whole: list[int]) -> Tensor:
+        limit = self.factor * math.sqrt(3 / max(1, math.prod(whole[:-1])))
+        return RandomUniform(-limit, limit, self.seed)(shape, dtype)
+
+    def _build(self, shape: list[int], dtype: DType) -> Tensor:
+        return self._drawn(shape, dtype, shape)
+
+    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
+        return self._drawn(shape, dtype, partition_info.full_shape)
+
+
 @_spellings("glorot_uniform")
 @export("python.ops.init_ops.GlorotUniform")
 class GlorotUniform(VarianceScaling):

@@ -48,6 +48,11 @@ class name_scope:
             entered.close()
 
 
+@export(v1=["op_scope"])
+def op_scope(values: Any, name: str | None, default_name: str | None = None) -> name_scope:
+    return name_scope(name, default_name, values)
+
+
 @export(v2=["name_scope"])
 class name_scope_v2(name_scope):
     def __init__(self, name: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import dtypes
+from shardloop.tf.framework.build import op
 from shardloop.tf.framework.control_flow import group
 from shardloop.tf.framework.graph import (
     Graph,
@@ -100,6 +101,12 @@ def assign_add(ref: Any, value: Any, use_locking: Any = None, name: Any = None) 
 @export(v1=["assign_sub"])
 def assign_sub(ref: Any, value: Any, use_locking: Any = None, name: Any = None) -> Tensor:
     return as_variable(ref).assign_sub(value, name=name)
+
+
+@export(v1=["count_up_to"])
+def count_up_to(ref: Any, limit: int, name: str | None = None) -> Tensor:
+    """Gives the value before adding one. At `limit`, the run fails with OutOfRangeError."""
+    return op("ResourceCountUpTo", as_variable(ref), limit=limit, name=name)
 
 
 def _define_scatter(kind: str) -> None:

@@ -228,6 +228,13 @@ class variable_scope:
         self._entered.pop().close()
 
 
+@export(v1=["variable_op_scope"])
+def variable_op_scope(
+    values: Any, name_or_scope: Any, default_name: str | None = None, *args: Any, **kwargs: Any
+) -> variable_scope:
+    return variable_scope(name_or_scope, default_name, values, *args, **kwargs)
+
+
 def _initial_value(
     name: str, initializer: Any, shape: TensorShape, dtype: Any, part: PartitionInfo | None = None
 ) -> Any:

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from shardloop.exports import export
 from shardloop.tf.framework.errors import OutOfRangeError
@@ -77,3 +77,47 @@ class Coordinator:
         late = sorted(thread.name for thread in awaited if thread.is_alive())
         if late and not ignore_live_threads:
             raise RuntimeError(f"Coordinator stopped with threads still running: {' '.join(late)}")
+
+
+@export("python.training.coordinator.LooperThread", v1=["train.LooperThread"])
+class LooperThread(threading.Thread):
+    """Calls `target`, or a subclass's `run_loop`, at once and then on a timer, until a stop."""
+
+    def __init__(
+        self,
+        coord: Coordinator,
+        timer_interval_secs: float | None,
+        target: Callable[..., Any] | None = None,
+        args: Any = None,
+        kwargs: Any = None,
+    ) -> None:
+        super().__init__(daemon=True)
+        self._coord, self._interval = coord, timer_interval_secs or 0
+        self._work = target and (lambda: target(*(args or ()), **(kwargs or {})))
+        coord.register_thread(self)
+
+    @classmethod
+    def loop(cls, *args: Any, **kwargs: Any) -> Self:
+        """Makes one and starts it."""
+        looper = cls(*args, **kwargs)
+        looper.start()
+        return looper
+
+    def run(self) -> None:
+        with self._coord.stop_on_exception():
+            self.start_loop()
+            due = time.monotonic()
+            while not self._coord.wait_for_stop(due - time.monotonic()):
+                due += self._interval
+                self.run_loop()
+            self.stop_loop()
+
+    def start_loop(self) -> None:
+        pass
+
+    def run_loop(self) -> None:
+        if self._work:
+            self._work()
+
+    def stop_loop(self) -> None:
+        pass

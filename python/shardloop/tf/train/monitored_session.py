@@ -13,6 +13,7 @@ from shardloop.tf.framework import Graph, get_default_graph
 from shardloop.tf.framework.errors import OutOfRangeError
 from shardloop.tf.train.coordinator import Coordinator
 from shardloop.tf.train.hooks import SessionRunArgs, SessionRunContext, SessionRunValues
+from shardloop.tf.train.queue_runners import start_queue_runners
 from shardloop.tf.train.scaffold import ChiefSessionCreator, Scaffold, WorkerSessionCreator
 from shardloop.tf.train.training_hooks import CheckpointSaverHook, StepCounterHook, SummarySaverHook
 
@@ -50,6 +51,7 @@ class Connection:
             )
         coord = Coordinator(clean_stop_exception_types=[])
         self.session, self.coord, self.error = session, coord, None
+        start_queue_runners(session, coord)
 
         def close() -> None:
             coord.request_stop()

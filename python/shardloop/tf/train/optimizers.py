@@ -9,9 +9,11 @@ from shardloop.tf.framework import (
     Operation,
     Tensor,
     Variable,
+    add_op,
     convert_to_tensor,
     scopes,
 )
+from shardloop.tf.ops.casts import cast
 from shardloop.tf.train.optimizer import Optimizer
 
 
@@ -135,6 +137,48 @@ class AdagradOptimizer(_BuiltIn):
         super().__init__(use_locking, name)
         self._learning_rate = learning_rate
         self._initial_accumulator_value = initial_accumulator_value
+
+
+@export(v1=["train.AdadeltaOptimizer"])
+class AdadeltaOptimizer(Optimizer):
+    _SLOTS = ("accum", "accum_update")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        rho: Any = 0.95,
+        epsilon: Any = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adadelta",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._lr, self._rho, self._epsilon = learning_rate, rho, epsilon
+
+    def _create_slots(self, var_list: list[Variable]) -> None:
+        for variable in var_list:
+            for slot in self._SLOTS:
+                self._zeros_slot(variable, slot, self._name)
+
+    def _prepare(self) -> None:
+        given = map(self._call_if_callable, (self._lr, self._rho, self._epsilon))
+        self._settings = list(map(convert_to_tensor, given))
+
+    def _update(self, op_type: str, var: Variable, *gradient: Any) -> Operation:
+        slots = [self.get_slot(var, slot) for slot in self._SLOTS]
+        settings = [cast(x, var.dtype.base_dtype) for x in self._settings]
+        return add_op(op_type, var, *slots, *settings, *gradient)
+
+    def _apply_dense(self, grad: Any, var: Variable) -> Any:
+        return self._update("ResourceApplyAdadelta", var, grad)
+
+    def _resource_apply_dense(self, grad: Any, handle: Variable) -> Any:
+        return self._update("ResourceApplyAdadelta", handle, grad)
+
+    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
+        return self._resource_apply_sparse(grad.values, var, grad.indices)
+
+    def _resource_apply_sparse(self, grad: Any, handle: Variable, indices: Any) -> Any:
+        return self._update("ResourceSparseApplyAdadelta", handle, grad, indices)
 
 
 @export(v1=["train.RMSPropOptimizer"])
