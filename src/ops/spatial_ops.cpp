@@ -300,6 +300,13 @@ struct Pool {
     return ir::convolve(image, ones(like, 1), window);
   }
 
+  // Whether the one window is the image. Then an average is a reduction, which can be fused.
+  bool is_whole() const {
+    return std::ranges::all_of(window.axes, [](const ir::WindowAxis& axis) {
+      return axis.output == 1 && axis.before == 0 && axis.size == axis.input;
+    });
+  }
+
   Dims input;
   Window window;
   Shape output;
@@ -366,7 +373,9 @@ void define_pools(OpTable& table) {
           [](const Lowering& op) {
             const Pool pool(op, op.shape(0));
             const Val x = ir::widen(load(op, 0));
-            const Val sums = ir::convolve(x, pool.ones(x, pool.input[3]), pool.window);
+            const Val sums = pool.is_whole()
+                                 ? ir::reduce(Prim::kAdd, x, {1, 2})
+                                 : ir::convolve(x, pool.ones(x, pool.input[3]), pool.window);
             return store(op, ir::cast(sums / pool.counts(x), op.dtype(0)));
           },
   });
@@ -386,8 +395,10 @@ void define_pools(OpTable& table) {
           [](const Lowering& op) {
             const Pool pool(op, op.output_shape());
             const Val dy = ir::widen(load(op, 1));
-            const Val dx =
-                ir::convolve_input(dy / pool.counts(dy), pool.ones(dy, pool.input[3]), pool.window);
+            const Val shares = dy / pool.counts(dy);
+            const Val dx = pool.is_whole() ? ir::broadcast(shares, pool.input)
+                                           : ir::convolve_input(
+                                                 shares, pool.ones(dy, pool.input[3]), pool.window);
             return store(op, ir::cast(dx, op.dtype(1)));
           },
   });

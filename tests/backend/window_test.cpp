@@ -4,7 +4,10 @@
 #include "ir/window.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
+#include "backend/cpu/kernel.h"
 #include "backend/kernel_harness.h"
 
 namespace shardloop::cpu {
@@ -25,6 +28,13 @@ struct Problem {
   Shape filter() const {
     const Shape each{window.axes[0].size, window.axes[1].size, in};
     return out > 0 ? concatenate(each, {out}) : each;
+  }
+
+  // Then its gradients may be inexact even for whole numbers.
+  bool suits_winograd() const {
+    return out > 0 && std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
+             return (axis.size == 3 || axis.size == 5) && axis.stride == 1 && axis.dilation == 1;
+           });
   }
 
   // Calls `visit(output pixel, tap, input pixel)` for the taps inside the image.
@@ -55,6 +65,35 @@ ir::Window square(std::int64_t side, std::int64_t size, std::int64_t stride = 1)
 
 Tensor as_type(DType dtype, const Tensor& x) {
   return dtype == x.dtype() ? x : run_kernel(Prim::kCast, {x}, {dtype, x.shape()});
+}
+
+// The op harness's measure for sums: 32 units in the last place of the largest, in float32.
+testing::AssertionResult near_sums(const Tensor& actual, const Tensor& exact) {
+  const auto wanted = exact.data<double>();
+  const float* found = actual.data<float>().data();
+  double largest = 0;
+  for (const double sum : wanted) largest = std::max(largest, std::abs(sum));
+  for (const double sum : wanted) {
+    const double error = std::abs(*found++ - sum) / largest / std::numeric_limits<float>::epsilon();
+    if (!(error <= 32) && largest > 0) return testing::AssertionFailure() << error << " units off";
+  }
+  return testing::AssertionSuccess();
+}
+
+std::unique_ptr<Kernel> kernel_for(Prim prim, const Problem& p) {
+  ir::Program program;
+  ir::Builder builder(program);
+  const auto value = [&](const Shape& shape) {
+    return builder.new_value({DType::kFloat32, shape});
+  };
+  if (prim == Prim::kConvolve) {
+    ir::convolve(value(p.input()), value(p.filter()), p.window);
+  } else if (prim == Prim::kConvolveInput) {
+    ir::convolve_input(value(p.output()), value(p.filter()), p.window);
+  } else {
+    ir::convolve_filter(value(p.input()), value(p.output()), p.window, p.out == 0);
+  }
+  return make_kernel(program, *program.main.instrs.back());
 }
 
 // A convolution's operands and the gradient of its result, and then what follows from them.
@@ -131,9 +170,11 @@ class WindowTest : public KernelTest {
         for (Tensor& operand : operands) operand = as_type(dtype, operand);
         const Tensor expected = as_type(dtype, result);
         for_each_target([&] {
-          EXPECT_TRUE(same(run_kernel(prim, operands, {dtype, expected.shape()}, with,
-                                      {.threads = pick(0, 1) == 1}),
-                           expected))
+          const Tensor found = run_kernel(prim, operands, {dtype, expected.shape()}, with,
+                                          {.threads = pick(0, 1) == 1});
+          const bool rounds =
+              p.suits_winograd() && dtype == DType::kFloat32 && prim != Prim::kConvolve;
+          EXPECT_TRUE(rounds ? near_sums(found, result) : same(found, expected))
               << to_string(prim) << " of " << to_string(dtype);
         });
       };
@@ -168,6 +209,65 @@ TEST_F(WindowTest, ConvolutionsInManyPiecesMatchPlainSums) {
            Problem{2, {{same_axis(2, 2), same_axis(1500, 3)}}, 5, 6},  // Pieces of rows.
        }) {
     check_convolution(p);
+  }
+}
+
+TEST_F(WindowTest, WinogradsGradientsAreAsAccurateAsSumsMustBe) {
+  for (const Problem& p : {
+           Problem{3, square(14, 5), 32, 48},
+           Problem{2, square(12, 3), 70, 67},  // Blocks and slabs, with ragged ends.
+           Problem{2, {{WindowAxis{21, 19, 3, 1, 1, 0}, {13, 18, 3, 1, 1, 4}}}, 29, 31},
+           Problem{1, {{WindowAxis{24, 23, 5, 1, 1, 1}, {25, 26, 5, 1, 1, 3}}}, 31, 61},
+       }) {
+    const auto reals = [&](const Shape& shape, double least) {
+      Tensor tensor(DType::kFloat64, shape);
+      for (double& value : tensor.data<double>()) value = static_cast<float>(uniform(least, 1));
+      return tensor;
+    };
+    const Sums sums(p, reals(p.input(), 0), reals(p.filter(), -1), reals(p.output(), -1));
+    const auto check = [&](Prim prim, const Tensor& a, const Tensor& b, const Tensor& exact) {
+      SCOPED_TRACE(std::string(to_string(prim)) + to_string(p.input()));
+      const Tensors operands{as_type(DType::kFloat32, a), as_type(DType::kFloat32, b)};
+      const ir::Type type{DType::kFloat32, exact.shape()};
+      for_each_target([&] {
+        EXPECT_LT(kernel_for(prim, p)->work(), kernel_for(Prim::kConvolve, p)->work() * 3 / 4);
+        const Tensor found = run_kernel(prim, operands, type, p.window.ints());
+        EXPECT_TRUE(near_sums(found, exact));
+        EXPECT_TRUE(
+            same(run_kernel(prim, operands, type, p.window.ints(), {.threads = true}), found));
+      });
+    };
+    check(Prim::kConvolveInput, sums.dy, sums.turned, sums.dx);
+    check(Prim::kConvolveFilter, sums.x, sums.dy, sums.df);
+  }
+}
+
+TEST_F(WindowTest, AnInfinityReachesOnlyTheSumsThatHoldIt) {
+  const Problem p{2, square(12, 3), 32, 32};
+  Tensor dy = whole_numbers(p.output());
+  dy.data<double>()[5000] = std::numeric_limits<double>::infinity();
+  const Sums sums(p, whole_numbers(p.input()), whole_numbers(p.filter()), dy);
+  const auto check = [&](Prim prim, const Tensor& a, const Tensor& b, const Tensor& exact) {
+    constexpr DType kType = DType::kFloat32;
+    EXPECT_TRUE(same(run_kernel(prim, {as_type(kType, a), as_type(kType, b)},
+                                {kType, exact.shape()}, p.window.ints(), {.threads = true}),
+                     as_type(kType, exact)));
+  };
+  check(Prim::kConvolveInput, sums.dy, sums.turned, sums.dx);
+  check(Prim::kConvolveFilter, sums.x, sums.dy, sums.df);
+}
+
+TEST_F(WindowTest, ScratchDoesNotGrowWithImagesOrFilters) {
+  for (const Problem& p :
+       {Problem{128, square(14, 5), 32, 64}, Problem{256, square(224, 7, 2), 3, 64},
+        Problem{64, square(7, 3), 2048, 2048}, Problem{1, square(2000, 3), 64, 0}}) {
+    for (const Prim prim : {Prim::kConvolve, Prim::kConvolveInput, Prim::kConvolveFilter}) {
+      for_each_target([&] {
+        const ScratchSize scratch = kernel_for(prim, p)->scratch();
+        EXPECT_LE(scratch.per_task, 1 << 20) << to_string(prim) << to_string(p.input());
+        EXPECT_LE(scratch.shared, prim == Prim::kConvolveFilter ? 8 << 20 : 0);
+      });
+    }
   }
 }
 

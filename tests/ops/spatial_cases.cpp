@@ -213,6 +213,7 @@ void add_pools(Subjects& t) {
                                   {"strides", Dims{1, 1, 2, 1}},
                                   valid,
                                   {"data_format", "NCHW"s}})
+        .on({any({2, 2, 3, 2})}, {size, strides, valid})
         .on({any({0, 2, 3, 1})}, {size, strides, valid})
         .at_edge({any({1, 4, 5, 19})}, {size, strides, valid})
         .at_edge({given({1, 2, 3, 1}, {1, kNan, 3, 4, 5, 6})}, {size, strides, same})
@@ -225,6 +226,7 @@ void add_pools(Subjects& t) {
   t.op("MaxPoolGradGrad", max_pool)
       .on({any({1, 3, 5, 2}), any({1, 2, 3, 2}), any({1, 3, 5, 2})}, {size, strides, same});
   t.op("AvgPoolGrad", avg_unpool, kAbsolute)
+      .on({list({2, 2, 3, 2}), any({2, 1, 1, 2})}, {size, strides, valid})
       .on({list({1, 3, 5, 2}), any({1, 2, 3, 2})}, {size, strides, same});
 }
 

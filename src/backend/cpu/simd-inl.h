@@ -20,6 +20,9 @@
 #define SHARDLOOP_UNROLL _Pragma("GCC unroll 16")
 #endif
 
+// For a lambda whose constant arguments remove its branches, or index an array of vectors.
+#define SHARDLOOP_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
 

@@ -18,13 +18,20 @@ HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
+
+// The sums, a row of b and an element of a must fit the vector registers together. Each row also
+// takes a general register.
+constexpr int rows_of_tile(bool depthwise, std::int64_t vectors) {
+  if (depthwise) return kHas32Registers ? 4 : 2;
+  return vectors <= (kHas32Registers ? 3 : 1) ? 8 : 6;
+}
+
 template <class T, bool kDepthwise>
 struct Contractor {
   using Index = std::int64_t;
 
-  // The sums, a row of b and an element of a must fit the vector registers together.
-  static constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
-  static constexpr int kMostRows = !kDepthwise ? 6 : kHas32Registers ? 4 : 2;
+  static constexpr int kMostRows = rows_of_tile(kDepthwise, 1);
   static constexpr int kMostVectors = kDepthwise || kHas32Registers ? 4 : 2;
 
   struct Tile {
@@ -86,6 +93,11 @@ struct Contractor {
     Vector<T> sums[kRows][kVectors];
     for_each_sum(sums, last,
                  [&](Vector<T>& sum, int, Index, Index) HWY_ATTR { sum = hn::Zero(d); });
+    if (job.fetch_c) {
+      for_each_sum(sums, last, [&](Vector<T>&, int i, Index j, Index) HWY_ATTR {
+        if (j * sizeof(T) % kAlignment == 0) __builtin_prefetch(out(tile.c[i]) + j, 1);
+      });
+    }
     add_terms(job, tile, last, sums);
     if (job.accumulate) {
       for_each_sum(sums, last, [&](Vector<T>& sum, int i, Index j, Index count) HWY_ATTR {
@@ -107,11 +119,11 @@ struct Contractor {
     });
   }
 
-  template <int kRows = kMostRows, int kVectors = kMostVectors>
+  template <int kVectors = kMostVectors, int kRows = rows_of_tile(kDepthwise, kVectors)>
   static constexpr Table table(Table found = {}) {
     found[kVectors - 1][kRows - 1] = multiply<kRows, kVectors>;
-    if constexpr (kRows > 1) return table<kRows - 1, kVectors>(found);
-    if constexpr (kVectors > 1) return table<kMostRows, kVectors - 1>(found);
+    if constexpr (kRows > 1) return table<kVectors, kRows - 1>(found);
+    if constexpr (kVectors > 1) return table<kVectors - 1>(found);
     return found;
   }
 
@@ -137,14 +149,14 @@ struct Contractor {
     Contraction job = given;
     join(job.terms);
     join(job.rows);
-    const auto& by_rows = kTable[ceil_div(job.columns, kLanes<T>) - 1];
+    const Index vectors = ceil_div(job.columns, kLanes<T>);
+    const auto& by_rows = kTable[vectors - 1];
     const auto [outer, middle, inner] = job.rows;
-    // The last two tiles share their rows evenly, since a very short one waits on its own sums.
-    const auto height_for = [](Index left) {
-      return left >= 2 * kMostRows ? kMostRows : left > kMostRows ? (left + 1) / 2 : left;
-    };
-    Index left = outer.count * middle.count * inner.count;
-    Index height = height_for(left);
+    // Rows are shared out evenly, since a very short tile waits on its own sums.
+    const Index rows = outer.count * middle.count * inner.count;
+    const Index tiles = ceil_div(rows, rows_of_tile(kDepthwise, vectors));
+    Index height = ceil_div(rows, tiles);
+    Index tall = rows - tiles * (height - 1);
     Index filled = 0;
     Tile tile;
     for (Index p = 0; p < outer.count; ++p) {
@@ -156,8 +168,8 @@ struct Contractor {
           tile.c[filled] = c + r * inner.step;
           if (++filled < height) continue;
           by_rows[height - 1](job, tile);
-          left -= height;
-          height = height_for(left);
+          if (job.upcoming != nullptr) job.upcoming->fetch_some();
+          if (--tall == 0) --height;
           filled = 0;
         }
       }
@@ -178,6 +190,7 @@ struct Contractor {
   static ContractionLoops list() {
     // Machines with AVX-512 have a megabyte of that cache, and others a half or a quarter.
     return {.lanes = kLanes<T>,
+            .tile_rows = rows_of_tile(kDepthwise, kMostVectors),
             .panel = kMostVectors * kLanes<T>,
             .block_bytes = kHas32Registers ? 256 << 10 : 128 << 10,
             .contract = contract,

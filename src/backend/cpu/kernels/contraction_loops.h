@@ -1,12 +1,64 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
+#include "core/memory.h"
+#include "core/shapes.h"
 #include "shardloop/dtype.h"
 
 namespace shardloop::cpu {
+
+/// Pixels that the next piece of work will touch. This piece fetches a few after each of its tiles,
+/// since the processor's own guesses do not follow windows.
+class Upcoming {
+ public:
+  struct Pixels {
+    const std::byte* first = nullptr;
+    std::int64_t count = 0;
+    std::int64_t step = 0;
+    std::int64_t bytes = 0;  ///< Of each.
+  };
+
+  Upcoming() = default;
+  /// To be fetched over about this many tiles.
+  Upcoming(const Pixels& a, const Pixels& b, std::int64_t tiles) : now_(a), then_(b) {
+    std::int64_t lines = 0;
+    for (Pixels* run : {&now_, &then_}) {
+      if (run->bytes == run->step && run->count > 0)
+        *run = {run->first, 1, 0, run->count * run->bytes};
+      lines += run->count * ceil_div(run->bytes, kAlignment);
+    }
+    rate_ = std::min(ceil_div(lines, std::max<std::int64_t>(tiles, 1)), kMostLines);
+  }
+
+  void fetch_some() {
+    constexpr int kIntoL2 = 2;
+    for (std::int64_t left = rate_; left > 0; --left) {
+      if (now_.count <= 0) {
+        if (then_.count <= 0) return;
+        now_ = std::exchange(then_, {});
+      }
+      __builtin_prefetch(now_.first + done_, 0, kIntoL2);
+      done_ += kAlignment;
+      if (done_ < now_.bytes) continue;
+      done_ = 0;
+      if (--now_.count > 0) now_.first += now_.step;
+    }
+  }
+
+ private:
+  // More at once would wait for each other.
+  static constexpr std::int64_t kMostLines = 48;
+
+  Pixels now_;
+  Pixels then_;
+  std::int64_t done_ = 0;
+  std::int64_t rate_ = 0;
+};
 
 /// A matrix product whose rows and terms are each three nested loops, so that it can read images
 /// where they lie: c[row, column] is the sum over the terms of a[row + term] b[term, column].
@@ -30,6 +82,9 @@ struct Contraction {
   bool accumulate = false;
   const std::byte* bias = nullptr;  ///< One for each column.
   bool rectify = false;
+
+  bool fetch_c = false;  ///< Whether `c` may be far enough away to be worth fetching early.
+  Upcoming* upcoming = nullptr;
 };
 
 /// Rows of `columns` elements, to be copied and then padded with zeros to `width`.
@@ -45,7 +100,8 @@ struct RowCopy {
 
 struct ContractionLoops {
   std::int64_t lanes = 0;
-  std::int64_t panel = 0;  ///< The most columns that are summed in registers.
+  std::int64_t tile_rows = 0;  ///< With a whole panel.
+  std::int64_t panel = 0;      ///< The most columns that are summed in registers.
   /// What a block of a filter may take of the second-level cache.
   std::int64_t block_bytes = 0;
 

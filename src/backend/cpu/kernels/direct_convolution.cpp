@@ -14,30 +14,6 @@
 namespace shardloop::cpu {
 namespace {
 
-// Work is cut into about this many tasks, where that costs little.
-constexpr std::int64_t kConvolutionTasks = 32;
-
-// The least size, in whole `unit`s, that cuts `count` into as few parts as `most` does.
-std::int64_t even_size(std::int64_t count, std::int64_t most, std::int64_t unit = 1) {
-  const std::int64_t units = ceil_div(count, unit);
-  return ceil_div(units, ceil_div(units, std::max<std::int64_t>(most / unit, 1))) * unit;
-}
-
-// The bytes between neighbours in an array of images, or in a filter.
-struct Pitch {
-  Pitch() = default;
-  Pitch(std::int64_t height, std::int64_t width, std::int64_t pixel_bytes)
-      : across(pixel_bytes), down(width * across), image(height * down) {}
-
-  std::int64_t at(std::int64_t row, std::int64_t column) const {
-    return row * down + column * across;
-  }
-
-  std::int64_t across = 0;
-  std::int64_t down = 0;
-  std::int64_t image = 0;
-};
-
 // The rectangles that images are cut into.
 struct Bands {
   Bands() = default;
@@ -217,6 +193,7 @@ class DirectImages final : public DirectKernel {
             .accumulate = block.first > 0,
             .bias = finishes && has_bias_ ? buffers[2] + panel.first * element_ : nullptr,
             .rectify = finishes && rectifies_,
+            .fetch_c = true,
         });
       }
     }
@@ -254,9 +231,8 @@ class DirectFilter final : public DirectKernel {
 
     const Index pixels = batch_ * down.output * across.output;
     const Index tasks = blocks_ * slabs_;
-    const Index worthwhile = std::max(pixels / kPartPixels, ceil_div(kLeastTasks, tasks));
     sums_ = {op.result().dtype, op.result().shape.elements(),
-             std::min({chunks_, worthwhile, ceil_div(kConvolutionTasks, tasks)})};
+             parts_for(tasks, chunks_, pixels / kPartPixels)};
     pieces_ = {sums_.parts() * tasks, work_ / (sums_.parts() * tasks)};
     chunk_offset_ = scratch_.per_task;
     padded_offset_ =
@@ -271,8 +247,11 @@ class DirectFilter final : public DirectKernel {
         const Index slab = task / blocks_ % slabs_;
         const Index part = task / (blocks_ * slabs_);
         const Index first = chunks_ * part / sums_.parts();
-        for (Index i = first; i < chunks_ * (part + 1) / sums_.parts(); ++i) {
-          add_chunk(buffers, chunk_at(i), block, slab, i > first, scratch);
+        const Index last = chunks_ * (part + 1) / sums_.parts() - 1;
+        for (Index i = first; i <= last; ++i) {
+          Upcoming next =
+              i < last ? operands_of(buffers, chunk_at(i + 1), block, slab) : Upcoming();
+          add_chunk(buffers, chunk_at(i), block, slab, i > first, scratch, next);
         }
         std::byte* sums = sums_.part(part, buffers[2], workers);
         for_each_panel(slab, scratch, [&](Channels panel, const std::byte* from) {
@@ -288,7 +267,6 @@ class DirectFilter final : public DirectKernel {
   static constexpr Index kLeastPixels = 64;
   // With fewer pixels than these in a part, joining the parts would show.
   static constexpr Index kPartPixels = 2048;
-  static constexpr Index kLeastTasks = 4;
   static constexpr Index kFewChannels = 12;
 
   struct Chunk {
@@ -326,6 +304,36 @@ class DirectFilter final : public DirectKernel {
             column, std::min(bands_.columns, window_.axes[1].output - column)};
   }
 
+  Upcoming operands_of(std::byte* const* buffers, const Chunk& chunk, Channels block,
+                       Index slab) const {
+    const Channels columns{slab * slab_, std::min(slab_, columns_ - slab * slab_)};
+    const Upcoming::Pixels gradient{gradient_at(buffers[1], chunk, columns),
+                                    chunk.images * chunk.rows * chunk.columns, gradient_.across,
+                                    columns.count * element_};
+    const Index tiles = taps_ * block.count / loops_.tile_rows * (slab_ / width_);
+    // The images too, if the chunk reads a run of their pixels.
+    const auto [down, across] = window_.axes;
+    const Index top = chunk.row * down.stride - down.before;
+    const Index begin = std::max<Index>(top, 0);
+    const Index end = std::min(top + reach(down, chunk.rows), down.input);
+    if (bands_.across > 1 || across.stride > across.size || begin >= end)
+      return {gradient, {}, tiles};
+    const Channels channels = depthwise_ ? columns : block;
+    return {gradient,
+            {buffers[0] + chunk.image * source_.image + begin * source_.down +
+                 channels.first * element_,
+             ((chunk.images - 1) * down.input + end - begin) * across.input, source_.across,
+             channels.count * element_},
+            tiles};
+  }
+
+  // A chunk is whole rows, or part of one, so its pixels are evenly spaced from here.
+  const std::byte* gradient_at(const std::byte* images, const Chunk& chunk,
+                               Channels columns) const {
+    return images + chunk.image * gradient_.image + gradient_.at(chunk.row, chunk.column) +
+           columns.first * element_;
+  }
+
   void copy_with_margins(const std::byte* images, const Chunk& chunk, std::byte* to) const {
     const auto [down, across] = window_.axes;
     const Index top = chunk.row * down.stride - down.before;
@@ -344,7 +352,7 @@ class DirectFilter final : public DirectKernel {
   }
 
   void add_chunk(std::byte* const* buffers, const Chunk& chunk, Channels block, Index slab,
-                 bool accumulate, std::byte* scratch) const {
+                 bool accumulate, std::byte* scratch, Upcoming& next) const {
     const std::byte* images = buffers[0] + chunk.image * source_.image;
     const bool pads = padded_.image > 0;
     if (pads) copy_with_margins(images, chunk, scratch + padded_offset_);
@@ -354,10 +362,7 @@ class DirectFilter final : public DirectKernel {
     std::byte* gradient = scratch + chunk_offset_;
 
     for_each_panel(slab, scratch, [&](Channels panel, std::byte* sums) {
-      // A chunk is whole rows, or part of one, so its pixels are evenly spaced.
-      loops_.copy({buffers[1] + chunk.image * gradient_.image +
-                       gradient_.at(chunk.row, chunk.column) + panel.first * element_,
-                   gradient_.across, gradient, row_bytes_,
+      loops_.copy({gradient_at(buffers[1], chunk, panel), gradient_.across, gradient, row_bytes_,
                    chunk.images * chunk.rows * chunk.columns, panel.count, width_});
       const std::byte* a = (pads ? scratch + padded_offset_ : images) + source_offset(block, panel);
       const auto add = [&](const Span& down, const Span& across) {
@@ -373,6 +378,7 @@ class DirectFilter final : public DirectKernel {
                        loop_of(across.terms, source.across, packed.across)}},
             .columns = round_up(panel.count, depthwise_ ? 1 : loops_.lanes),
             .accumulate = accumulate,
+            .upcoming = &next,
         });
       };
       const auto whole = [](const ir::WindowAxis& axis, Index outputs) {

@@ -14,9 +14,6 @@
 
 #include "backend/cpu/simd-inl.h"
 
-// For a body that is called twice, once with a constant that removes its branches.
-#define SHARDLOOP_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
-
 HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {

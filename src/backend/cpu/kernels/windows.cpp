@@ -145,15 +145,27 @@ class MaxUnpool final : public WindowKernel {
         loops_.set_unpooled(sweep(begin, end), buffers[0], buffers[1], buffers[2]);
         return;
       }
-      for (Index image = begin; image < end; ++image) {
-        std::memset(buffers[2] + image * image_bytes_, 0, image_bytes_);
-        loops_.add_unpooled(sweep(image * unit_, (image + 1) * unit_), buffers[0], buffers[1],
-                            buffers[2]);
-      }
+      for (Index image = begin; image < end; ++image) add_image(buffers, image);
     });
   }
 
  private:
+  // Rows are cleared just ahead of the windows, so that they are still in the cache.
+  void add_image(std::byte* const* buffers, Index image) const {
+    const auto [down, across] = whole_.window.axes;
+    const Index row_bytes = image_bytes_ / down.input;
+    for (Index row = 0, cleared = 0; row < down.output; ++row) {
+      const Index reach =
+          row + 1 < down.output ? row * down.stride - down.before + down.size : down.input;
+      const Index end = std::clamp(reach, cleared, down.input);
+      std::memset(buffers[2] + image * image_bytes_ + cleared * row_bytes, 0,
+                  (end - cleared) * row_bytes);
+      cleared = end;
+      const Index first = image * image_pixels_ + row * across.output;
+      loops_.add_unpooled(sweep(first, first + across.output), buffers[0], buffers[1], buffers[2]);
+    }
+  }
+
   // Whether each input is in exactly one window.
   static bool tiles_input(const ir::WindowAxis& axis) {
     return axis.size == axis.stride && axis.output * axis.stride - axis.before >= axis.input;
@@ -319,8 +331,9 @@ std::unique_ptr<Kernel> make_windowed(const Signature& op) {
   if (prim == Prim::kMaxPool) return std::make_unique<MaxPool>(op);
   if (prim == Prim::kMaxUnpool) return std::make_unique<MaxUnpool>(op);
   const Dims& filter = prim == Prim::kConvolveFilter ? op.result_dims() : op.operand_dims(1);
-  if (filter.size() == 3 || op.result_dims()[3] > kMaxUnfoldedChannels) {
-    return make_direct_convolution(op);
+  if (filter.size() == 3) return make_direct_convolution(op);
+  if (op.result_dims()[3] > kMaxUnfoldedChannels) {
+    return winograd_if_faster(op, make_direct_convolution(op));
   }
   if (prim == Prim::kConvolve) return std::make_unique<Convolution>(op);
   if (prim == Prim::kConvolveInput) return std::make_unique<InputGradient>(op);
