@@ -121,6 +121,8 @@ def test_what_cannot_be_read_is_no_success(command):
     Path("empty").mkdir()
     status, lines = command("p", "none.py", "empty")
     assert status == 2 and lines[0].startswith("p/c.py:2: no tf.odd")
+    assert lines[1].startswith("not checked: p/a.py:2: it is not valid Python 3: Missing paren")
+    assert lines[-1].endswith("1 name missing in what could be read")
     assert [line.split(": ")[1] for line in lines[1:-1]] == [
         "p/a.py:2",
         "p/b.py:1",

@@ -1,4 +1,4 @@
-"""The types that tensors hold, move and cast, but that have no arithmetic."""
+"""The types that tensors hold, move and cast, but that have no kernels for arithmetic."""
 
 import numpy as np
 import pytest
@@ -103,7 +103,7 @@ def test_literals_are_exact():
         tf.constant(128, tf.qint8)
 
 
-@pytest.mark.parametrize("name", STORED)
+@pytest.mark.parametrize("name", STORED[STORED.index("uint64") :])
 def test_arithmetic_is_refused(name):
     x = tf.zeros([2, 2], name)
     for build in (lambda: x + 1, lambda: tf.reduce_sum(x), lambda: x @ x):

@@ -47,7 +47,8 @@ class Report:
         if self.files:
             dialects = " and ".join(map(str, sorted(self.dialects)))
             files, names = _count(len(self.files), "file"), _count(len(self.missing()), "name")
-            yield f"{files}, as TensorFlow {dialects}: {names} missing"
+            limit = " in what could be read" if self.faults else ""
+            yield f"{files}, as TensorFlow {dialects}: {names} missing{limit}"
 
 
 def _count(number: int, noun: str) -> str:

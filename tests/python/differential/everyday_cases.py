@@ -58,6 +58,23 @@ cases.op(
 )
 
 
+def narrow_arithmetic(x, y):
+    found = [tf.add(x, y), x - y, x * y, x * 3, x // y, x % y, tf.square(x), tf.maximum(x, y)]
+    found += [x < y, tf.equal(x, y), tf.bitwise.bitwise_xor(x, y), tf.bitwise.invert(x)]
+    return [*found, tf.reduce_sum(x), tf.reduce_min(x, 0), tf.cumsum(x), tf.argmax(x)]
+
+
+# At the ends of their ranges, so that results wrap round.
+for _name in ["int8", "int16", "uint16", "uint32"]:
+    _ends = np.iinfo(_name)
+    _pair = np.array([[_ends.max, _ends.min, _ends.max - 9, 7], [_ends.max, 3, 100, 7]], _name)
+    cases.op(f"{_name}_arithmetic", narrow_arithmetic, *_pair)
+cases.table(
+    narrow_names=lambda: tf.add(tf.constant(1, tf.int16), 2, name="sum").name,
+    mixed_widths_fails=lambda: tf.add(tf.constant(1, tf.int16), tf.constant(1)),
+)
+
+
 @cases
 def tensors_and_variables():
     v = tf.Variable(X, name="v")
