@@ -125,9 +125,12 @@ from numpy import float as real
 types = np.bool, np.int, real, np.object, np.str, np.float_
 print(*(np.zeros(1).astype(kind).dtype.kind for kind in types))
 print(np.int("3"), np.NaN, -np.Inf, np.product([2, 3]), np.asscalar(np.ones(1)))
+print(np.reshape([1], newshape=(1, 1)), np.reshape([[1]], -1), np.in1d([[1, 2]], [2]))
+print(np.fromstring(b"ab", np.uint8), np.fromstring("1 2", int, sep=" "))
 """
     done = launch(write("a.py", text))
-    assert done.stdout == "b i f O U f\n3 nan -inf 6 1.0\n", done.stderr
+    wanted = ["b i f O U f", "3 nan -inf 6 1.0", "[[1]] [1] [False  True]", "[97 98] [1 2]"]
+    assert done.stdout.splitlines() == wanted, done.stderr
 
 
 def test_ctrl_c_ends_a_program_that_is_in_a_run():

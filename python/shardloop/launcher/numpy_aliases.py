@@ -1,5 +1,6 @@
-"""The second names that NumPy had in TensorFlow's day, and has since removed."""
+"""The spellings that NumPy had in TensorFlow's day, and has since removed."""
 
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -33,10 +34,30 @@ def _add_aliases(np: ModuleType) -> None:
         "trapz": np.trapezoid,
         "mat": np.asmatrix,
         "math": math,
+        "in1d": lambda *args, **kwargs: np.isin(*args, **kwargs).ravel(),
         "asscalar": lambda array: array.item(),
     }
     for name, value in aliases.items():
         vars(np).setdefault(name, value)
+    _accept_old_arguments(np)
+
+
+def _accept_old_arguments(np: ModuleType) -> None:
+    own_reshape, own_fromstring = np.reshape, np.fromstring
+
+    @functools.wraps(own_reshape)
+    def reshape(a: Any, *args: Any, **kwargs: Any) -> Any:
+        sizes = [kwargs.pop("newshape")] if "newshape" in kwargs else []
+        return own_reshape(a, *sizes, *args, **kwargs)
+
+    @functools.wraps(own_fromstring)
+    def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
+        if sep:
+            return own_fromstring(string, dtype, count, sep=sep)
+        data = string.encode() if isinstance(string, str) else string
+        return np.frombuffer(data, dtype, count).copy()
+
+    vars(np).update(reshape=reshape, fromstring=fromstring)
 
 
 class _Loader(SourceFileLoader):
