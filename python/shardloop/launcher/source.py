@@ -57,14 +57,14 @@ def _decode(path: str, data: bytes) -> tuple[str, str]:
             marked = data.startswith(codecs.BOM_UTF8)
             encoding = "utf-8-sig" if marked else tokenize.detect_encoding(first.readline)[0]
         text = data.decode(encoding)
-    except (SyntaxError, LookupError) as error:
-        raise SourceError(f"{path}: its coding line cannot be used: {error}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise SourceError(
             f"{path}:{line}: byte 0x{error.object[error.start]:02x} is not valid in {encoding}; "
             "save the file as UTF-8, or name its encoding in a first line like `# coding: cp1252`"
         ) from None
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise SourceError(f"{path}: its coding line cannot be used: {error}") from None
     if "\0" in text:
         raise SourceError(
             f"{path} holds zero bytes, so it is not text, or is UTF-16 without a byte-order mark; "
@@ -83,6 +83,10 @@ def _without_magic(name: str, text: str, on_disk: bool = False) -> Piece:
             return piece
         except SyntaxError as error:
             number = error.lineno or 0
+        except (RecursionError, MemoryError):
+            raise SourceError(f"{name} is nested too deeply for Python to read") from None
+        except UnicodeError as error:
+            raise SourceError(f"{name} is not Unicode text: {error}") from None
         line = lines[number - 1] if 0 < number <= len(lines) else ""
         if timed := _TIMED_LINE.match(line):
             lines[number - 1] = timed[1] + line[timed.end() :]
@@ -108,7 +112,7 @@ def _cell(name: str, text: str) -> Piece:
 def _notebook(path: str, text: str) -> list[Piece]:
     try:
         book: Any = json.loads(text)
-    except (json.JSONDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise SourceError(
             f"{path} is not a notebook, since it is not valid JSON: {error}"
         ) from None

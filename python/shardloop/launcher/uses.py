@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -332,4 +333,4 @@ def _module_files(base: Path, dotted: str) -> Iterator[Path]:
     for part in dotted.split("."):
         base /= part
         files = (base / "__init__.py", base.parent / f"{base.name}.py")
-        yield from [file for file in files if file.is_file()][:1]
+        yield from [file for file in files if os.path.isfile(file)][:1]

@@ -54,12 +54,15 @@ class TaskType:
 def tf_config() -> dict[str, Any]:
     try:
         found = json.loads(os.environ.get("TF_CONFIG") or "{}")
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"TF_CONFIG is not JSON: {error}") from None
     if not isinstance(found, dict):
         raise ValueError(f"TF_CONFIG must be a JSON object, not {found!r}")
-    if not isinstance(found.get("service", {}), dict):
-        raise TypeError('If "service" is set in TF_CONFIG, it must be a dict.')
+    for key in ("service", "task"):
+        if not isinstance(found.get(key, {}), dict):
+            raise TypeError(f'If "{key}" is set in TF_CONFIG, it must be a dict.')
+    if isinstance(index := found.get("task", {}).get("index"), float) and not index.is_integer():
+        raise ValueError(f"TF_CONFIG's task index must be a whole number, not {index}")
     return found
 
 

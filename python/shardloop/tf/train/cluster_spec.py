@@ -4,6 +4,9 @@ from typing import Any
 
 from shardloop.exports import export
 
+# Gaps among the indices take memory too.
+_MAX_TASKS = 1 << 16
+
 
 @export("train.ClusterSpec")
 class ClusterSpec:
@@ -21,6 +24,9 @@ class ClusterSpec:
             }
             for job, tasks in jobs.items()
         }
+        for job, tasks in self._jobs.items():
+            if not all(0 <= index < _MAX_TASKS for index in tasks):
+                raise ValueError(f"the task indices of {job!r} must be from 0 to {_MAX_TASKS - 1}")
 
     def __bool__(self) -> bool:
         return bool(self._jobs)
