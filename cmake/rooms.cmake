@@ -6,7 +6,7 @@ function(shardloop_room name)
   add_library(shardloop_${name} STATIC ${sources})
   if(room_COLD)
     target_compile_options(shardloop_${name} PRIVATE ${SHARDLOOP_COLD})
-  elseif(SHARDLOOP_SANITIZE AND name MATCHES "^(core|ir|graph|compiler|cpu)$")
+  elseif(SHARDLOOP_SANITIZE AND NOT SHARDLOOP_FUZZ AND name MATCHES "^(core|ir|graph|compiler|cpu)$")
     # Unoptimised, these would cost the tests more time than they saved the build.
     target_compile_options(shardloop_${name} PRIVATE -O1)
   endif()
@@ -14,6 +14,7 @@ function(shardloop_room name)
                                                        ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(shardloop_${name} PUBLIC ${room_USES})
   target_link_libraries(shardloop INTERFACE $<LINK_ONLY:shardloop_${name}>)
+  set_property(GLOBAL APPEND PROPERTY SHARDLOOP_ROOMS shardloop_${name})
 endfunction()
 
 # shardloop_plugin(NAME LINKS ...) builds a folder's sources into libshardloop_NAME.so, which
@@ -58,8 +59,8 @@ function(shardloop_simd)
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_DEFINITIONS
                  "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_AVX3_DL|HWY_SCALAR|HWY_EMU128)")
   endif()
-  if(SHARDLOOP_SANITIZE STREQUAL thread)
-    # Threads meet in the same way on each, so one will do.
+  if(SHARDLOOP_SANITIZE STREQUAL thread OR SHARDLOOP_FUZZ)
+    # Threads meet, and files are parsed, in the same way on each, so one will do.
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
   endif()
 endfunction()

@@ -6,13 +6,14 @@
   build_packages=(g++ cmake ninja-build ccache libhwy-dev libfmt-dev zlib1g-dev libprotobuf-dev
     protobuf-compiler libsnappy-dev libisal-dev libre2-dev libfarmhash-dev libhighwayhash-dev
     libicu-dev libjpeg62-turbo-dev libpng-dev python3-dev python3-venv)
-  # oneDNN is only the benchmark's yardstick.
-  test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libdnnl-dev)
-  # Without these there is no model server.
-  test_packages+=(libcpp-httplib-dev nlohmann-json3-dev pkg-config)
-  # Nor, without these, parameter servers or synchronous hosts. Their tests make network namespaces
-  # and certificates.
-  test_packages+=(libgrpc-dev libopenmpi-dev openmpi-bin iproute2 openssl)
+
+  # Without these there is no model server, no parameter servers and no synchronous hosts.
+  optional_packages=(libcpp-httplib-dev nlohmann-json3-dev pkg-config libgrpc-dev libopenmpi-dev
+    openmpi-bin)
+  # oneDNN is only the benchmark's yardstick. Clusters' tests make namespaces and certificates.
+  test_packages=("${optional_packages[@]}" libgtest-dev libgmock-dev libbenchmark-dev libdnnl-dev
+    iproute2 openssl)
+  sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
 }
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }

@@ -7,8 +7,8 @@ else()
   set(plugin_environment "VIRTUAL_ENV=${PROJECT_SOURCE_DIR}/.venv")
 endif()
 
-# shardloop_test(FOLDER [LABELS ...] [USES ...] [ENVIRONMENT ...]) makes one program of a folder's tests. CTest runs
-# it in a few shards, since a process for each test would cost more than the tests.
+# shardloop_test(FOLDER [LABELS ...] [USES ...] [ENVIRONMENT ...]) makes one program of a folder's
+# tests. CTest runs it in a few shards, since a process for each test would cost more than the tests.
 function(shardloop_test folder)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "LABELS;USES;ENVIRONMENT")
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -56,6 +56,4 @@ target_include_directories(mock_plugin PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(mock_plugin PROPERTIES UNITY_BUILD OFF)
 add_dependencies(runtime_test mock_plugin)
 
-if(SHARDLOOP_FUZZ)
-  add_subdirectory(fuzz)
-endif()
+add_subdirectory(fuzz)

@@ -1,36 +1,33 @@
-# A libFuzzer target for each NAME_fuzz.cpp. They need Clang:
-#   CXX=clang++-19 cmake --preset asan -B build/fuzz -DSHARDLOOP_FUZZ=ON
-#   cmake --build build/fuzz --target idx_fuzz && build/fuzz/tests/fuzz/idx_fuzz -max_total_time=30
+# Each NAME_fuzz.cpp registers fuzz targets, for `replay_test` and for the `fuzzer` of scripts/fuzz.
 
-# The fuzzer steers by coverage of the code under test, so that is compiled again, instrumented.
-get_target_property(io_sources shardloop_io SOURCES)
-add_library(fuzzed_io OBJECT ${io_sources})
-target_include_directories(fuzzed_io PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-get_target_property(io_libraries shardloop_io LINK_LIBRARIES)
-target_link_libraries(fuzzed_io PUBLIC ${io_libraries})
-target_compile_options(fuzzed_io PUBLIC -fsanitize=fuzzer-no-link)
-
-file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzz.cpp)
-if(NOT TARGET shardloop_serve)
-  list(FILTER fuzzers EXCLUDE REGEX "/request_fuzz.cpp$")
+file(GLOB targets CONFIGURE_DEPENDS *_fuzz.cpp)
+find_package(nlohmann_json 3.9 QUIET)
+if(nlohmann_json_FOUND)
+  # All of the server but HTTP itself, which cpp-httplib parses.
+  file(GLOB server CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/serve/*.cpp)
+  list(FILTER server EXCLUDE REGEX "/(http_server|main).cpp$")
+else()
+  list(FILTER targets EXCLUDE REGEX "/request_fuzz.cpp$")
 endif()
-foreach(source ${fuzzers})
-  get_filename_component(name ${source} NAME_WE)
-  add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE fuzzed_io)
-  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
-endforeach()
 
-if(TARGET request_fuzz)
-  foreach(part json requests responses)
-    target_sources(request_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src/serve/${part}.cpp)
-  endforeach()
+add_library(fuzz_targets OBJECT target.cpp ${targets} ${server})
+shardloop_internal(fuzz_targets)
+target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(fuzz_targets PRIVATE shardloop_proto ZLIB::ZLIB
+                                           $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
+target_compile_options(fuzz_targets PRIVATE -O0)
+
+if(NOT SHARDLOOP_FUZZ)
+  shardloop_test(replay USES fuzz_targets)
+  return()
 endif()
-# The reader of graphs needs the rest of the library, which is not instrumented.
-get_target_property(exchange_sources shardloop_exchange SOURCES)
-target_sources(graph_fuzz PRIVATE ${exchange_sources})
-target_link_libraries(graph_fuzz PRIVATE shardloop_train)
-foreach(part keeper wire)
-  target_sources(peer_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src/dist/${part}.cpp)
+
+add_executable(fuzzer driver.cpp)
+shardloop_internal(fuzzer)
+target_link_libraries(fuzzer PRIVATE fuzz_targets)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+# The fuzzer steers by the coverage of these.
+foreach(target fuzz_targets shardloop_io shardloop_ops shardloop_data shardloop_exchange
+               shardloop_dist)
+  target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
-target_link_libraries(peer_fuzz PRIVATE shardloop_runtime)

@@ -3,18 +3,19 @@
 
 #include <algorithm>
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <string>
 
-#include "core/errors.h"
+#include "fuzz/target.h"
 #include "io/example_parser.h"
 #include "proto/example.pb.h"
+#include "shardloop/records.h"
 
-namespace shardloop {
+namespace shardloop::fuzz {
 namespace {
 
-void read_in_every_form(const Tensor& serialized) {
+bool read_in_every_form(const Tensor& serialized) {
+  bool taken = false;
   const Shape pair{2};
   const Shape pairs{kUnknown, 2};
   for (const DType dtype : {DType::kInt64, DType::kFloat32, DType::kString}) {
@@ -25,6 +26,7 @@ void read_in_every_form(const Tensor& serialized) {
         if (shape == &pairs && parse == io::parse_feature_lists) continue;
         try {
           parse({serialized}, requests);
+          taken = true;
         } catch (const InvalidArgumentError& error) {
           ensure(std::string(error.what()).find("example") != std::string::npos,
                  "an error names the example");
@@ -32,6 +34,7 @@ void read_in_every_form(const Tensor& serialized) {
       }
     }
   }
+  return taken;
 }
 
 void compare_with_protobuf(const Tensor& serialized) {
@@ -45,13 +48,22 @@ void compare_with_protobuf(const Tensor& serialized) {
          "protobuf finds the same values");
 }
 
-}  // namespace
-}  // namespace shardloop
-
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chooses the name.
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  const auto serialized = shardloop::Tensor::scalar(std::string(data, data + size));
-  shardloop::read_in_every_form(serialized);
-  shardloop::compare_with_protobuf(serialized);
-  return 0;
+bool try_example(std::string_view bytes) {
+  const Tensor serialized = Tensor::scalar(std::string(bytes));
+  compare_with_protobuf(serialized);
+  return read_in_every_form(serialized);
 }
+
+Inputs sound_examples() {
+  proto::SequenceExample sequence;
+  auto& steps = (*sequence.mutable_feature_lists()->mutable_feature_list())["a"];
+  for (const int id : {1, 300}) steps.add_feature()->mutable_int64_list()->add_value(id);
+  return {serialize_example({{"a", Dims{1, -1}}, {"b", Inputs{"x"}}}),
+          serialize_example({{"a", std::vector{0.5F, 2.0F}}}),
+          serialize_example({{"a", Inputs{"x", ""}}}), sequence.SerializeAsString()};
+}
+
+const Registration kExample("example", {try_example, sound_examples});
+
+}  // namespace
+}  // namespace shardloop::fuzz

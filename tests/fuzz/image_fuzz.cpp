@@ -2,15 +2,18 @@
 
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "core/tensors.h"
+#include "fuzz/target.h"
 #include "io/images.h"
 #include "io/png.h"
 
-namespace shardloop {
+namespace shardloop::fuzz {
 namespace {
 
 // The fuzzer cannot forge a checksum, so it needs this help to get past a PNG's first chunk.
@@ -27,7 +30,7 @@ void mend_png_checksums(std::string& bytes) {
 }
 
 // `choices` holds three bytes of options, then a window.
-void try_image(const std::uint8_t* choices, std::string_view bytes) {
+bool try_image(const std::uint8_t* choices, std::string_view bytes) {
   const auto chosen = [&](unsigned bit) { return (choices[0] >> bit & 1U) != 0; };
   io::JpegReadOptions options{.channels = choices[1] % 5,
                               .ratio = 1 << (choices[2] % 4U),
@@ -41,22 +44,37 @@ void try_image(const std::uint8_t* choices, std::string_view bytes) {
   try {
     image = io::decode_image(bytes, chosen(5) ? DType::kUInt16 : DType::kUInt8, options);
   } catch (const InvalidArgumentError&) {
-    return;
+    return false;
   }
   ensure(identical(image, io::decode_png(io::encode_png(image, 0), {.wide = chosen(5)})),
          "a PNG keeps every sample");
+  return true;
 }
 
-}  // namespace
-}  // namespace shardloop
+constexpr std::size_t kImageChoices = 7;
 
 // The options come last, so that any picture serves to start from.
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chooses the name.
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  constexpr std::size_t kChoices = 7;
-  if (size < kChoices) return 0;
-  std::string bytes(reinterpret_cast<const char*>(data), size - kChoices);
-  shardloop::mend_png_checksums(bytes);
-  shardloop::try_image(data + bytes.size(), bytes);
-  return 0;
+bool try_image_and_options(std::string_view input) {
+  if (input.size() < kImageChoices) return false;
+  std::string bytes(input.substr(0, input.size() - kImageChoices));
+  mend_png_checksums(bytes);
+  return try_image(reinterpret_cast<const std::uint8_t*>(input.data()) + bytes.size(), bytes);
 }
+
+Inputs sound_images() {
+  Inputs seeds;
+  for (const std::int64_t channels : {1, 3}) {
+    Tensor image(DType::kUInt8, {17, 9, channels});
+    std::ranges::generate(image.data<std::uint8_t>(), [at = 0]() mutable { return at += 37; });
+    seeds.insert(seeds.end(), {io::encode_png(image, 0), io::encode_jpeg(image),
+                               io::encode_jpeg(image, {.progressive = true})});
+  }
+  seeds.push_back(io::encode_png(Tensor(DType::kUInt16, {2, 2, 4})));
+  for (std::string& seed : seeds) seed.append(kImageChoices, '\0');
+  return seeds;
+}
+
+const Registration kImage("image", {try_image_and_options, sound_images});
+
+}  // namespace
+}  // namespace shardloop::fuzz

@@ -1,19 +1,17 @@
 // A task must answer any bytes with a sound reply, and a worker must read or refuse any reply.
 // Chance seldom spells an op's type, so the bytes also serve as edits to a sound request.
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 
-#include "core/errors.h"
 #include "dist/keeper.h"
 #include "dist/wire.h"
+#include "fuzz/target.h"
 #include "io/coding.h"
 #include "ops/table.h"
 
+namespace shardloop::fuzz {
 namespace {
-
-using namespace shardloop;
 
 // Sets a variable, updates it whole and by rows, and reads some rows.
 std::string sound_request() {
@@ -53,20 +51,27 @@ std::optional<Error> error_for(std::string_view request) {
   return error_in(dist::Keeper("", 1 << 16).answer(request));
 }
 
-}  // namespace
-
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer chooses the name.
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  const std::string_view bytes = io::as_text(data, size);
+bool try_peer(std::string_view bytes) {
   error_in(bytes);
-  std::string edited = sound_request();
-  if (size == 0) ensure(!error_for(edited), "the unedited request is served");
-  for (std::size_t at = 0; at + 3 <= size; at += 3) {
-    edited[io::load_fixed<std::uint16_t>(data + at) % edited.size()] = bytes[at + 2];
+  static const std::string sound = sound_request();
+  std::string edited = sound;
+  for (std::size_t at = 0; at + 3 <= bytes.size(); at += 3) {
+    edited[io::load_fixed<std::uint16_t>(bytes.data() + at) % edited.size()] = bytes[at + 2];
   }
+  bool served = false;
   for (const std::string_view request : {bytes, std::string_view(edited)}) {
     const std::optional<Error> error = error_for(request);
     if (error) ensure(error->code() != ErrorCode::kInternal, error->what());
+    served = served || !error;
   }
-  return 0;
+  return served || !error_in(bytes);
 }
+
+Inputs peer_messages() {
+  return {"", sound_request(), dist::encode(dist::Reply{7, {Tensor::of(Inputs{"a", "bc"})}})};
+}
+
+const Registration kPeer("peer", {try_peer, peer_messages});
+
+}  // namespace
+}  // namespace shardloop::fuzz

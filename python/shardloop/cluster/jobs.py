@@ -177,7 +177,8 @@ class HostsJob(Job):
             raise LaunchError(
                 "--hosts needs Open MPI. Install it, as with\n"
                 "    apt-get install openmpi-bin libopenmpi-dev\n"
-                "and then run `pip install .` or scripts/develop again."
+                "and then, unless Shardloop came as a wheel, run `pip install .` or "
+                "scripts/develop again."
             )
         if any(slot.port or ":" in slot.host for slot in self.slots):
             raise LaunchError("with --hosts, the host file takes no ports and no IPv6 addresses")
