@@ -20,6 +20,11 @@ OMISSIONS = {
     "image.decode_gif image.decode_bmp io.decode_gif io.decode_bmp": (
         "Only JPEG and PNG are read. Convert the files, or decode them through tf.py_func"
     ),
+    "nn.conv3d nn.conv3d_transpose nn.max_pool3d nn.avg_pool3d layers.conv3d layers.Conv3D "
+    "layers.conv3d_transpose layers.max_pooling3d layers.average_pooling3d keras.layers.Conv3D "
+    "keras.layers.Conv3DTranspose keras.layers.MaxPooling3D keras.layers.AveragePooling3D": (
+        "The kernels slide windows over one or two spatial axes, but not over three"
+    ),
     "ragged RaggedTensor RaggedTensorSpec": (
         "A tensor is dense or sparse. Pad the rows and use tf.sequence_mask, or use a SparseTensor"
     ),

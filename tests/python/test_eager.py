@@ -167,6 +167,7 @@ def test_contrib_eager_differentiates_functions_and_networks(eager):
     value, pairs = tfe.implicit_value_and_gradients(lambda x: net(x) * scale)(tf.ones([1, 2]))
     found = {variable.name.rpartition("/")[2]: g.numpy().sum() for g, variable in pairs}
     assert (value.numpy(), found) == (6, {"kernel:0": 6, "bias:0": 3, "Variable:0": 2})
+    assert len(tfe.implicit_gradients(net)(tf.ones([1, 2]))) == 2
     assert len(net.variables) == len(net.trainable_variables) == 2
 
     def f(a, b):

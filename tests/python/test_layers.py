@@ -142,14 +142,10 @@ VOLUMES = np.zeros((1, 2, 2, 2, 1), "float32")
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: tf.nn.conv3d(VOLUMES, VOLUMES, [1] * 5, "SAME"),
         lambda: tf.nn.convolution(VOLUMES, VOLUMES, "SAME"),
-        lambda: tf.nn.max_pool3d(VOLUMES, 1, 1, "SAME"),
         lambda: tf.nn.avg_pool_v2(VOLUMES, 1, 1, "SAME"),
         lambda: tf.nn.pool(VOLUMES, [1, 1, 1], "MAX", "SAME"),
         lambda: tf.nn.fused_batch_norm(VOLUMES, [1.0], [0.0], data_format="NDHWC"),
-        lambda: tf.layers.conv3d(VOLUMES, 1, 1),
-        lambda: tf.layers.MaxPooling3D(1, 1),
     ],
 )
 def test_three_spatial_axes_are_refused(build):

@@ -118,6 +118,34 @@ def initializers_have_their_spread():
 
 
 @cases
+def random_changes_to_images():
+    image, x = tf.image, sample(2, 2, 3, low=0.3, high=0.6)
+    flip, brighten = image.random_flip_left_right(x, 1), image.random_brightness(x, 0.2, 1)
+    with tf.Session() as session:
+        flips, brighter = zip(*(session.run([flip, brighten]) for _ in range(200)), strict=True)
+    shifts = np.array(brighter) - x
+    return [
+        np.unique(flips, axis=0),
+        [round(float(bound(shifts)), 1) for bound in (np.min, np.max)],
+        bool(np.ptp(shifts, axis=(1, 2, 3)).max() < 1e-6),
+        # Ranges too narrow for the draw to matter.
+        image.random_saturation(x, 0.5, 0.5000001),
+        image.random_contrast(x, 1.5, 1.5000002),
+        image.random_hue(x, 1e-9),
+    ]
+
+
+@cases
+def older_tables():
+    lookup = importlib.import_module("tensorflow.python.ops.lookup_ops")
+    table = lookup.HashTable(lookup.KeyValueTensorInitializer(["a", "b"], np.arange(2)), -1)
+    hashed = lookup.IdTableWithHashBuckets(table, 5, lookup.FastHashSpec)
+    with tf.Session() as session:
+        session.run(tf.tables_initializer())
+        return session.run([t.lookup(tf.constant(["b", "x", "y"])) for t in (table, hashed)])
+
+
+@cases
 def logging_levels():
     logger, records = tf.get_logger(), []
     before = logger.level

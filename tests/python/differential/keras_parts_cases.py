@@ -113,3 +113,31 @@ def initializers_have_their_spread():
     names = "GlorotUniform GlorotNormal LecunUniform LecunNormal HeNormal VarianceScaling"
     drawn = [getattr(keras.initializers, name)(seed=1)([25, 9000]) for name in names.split()]
     return [round(float(np.log(np.std(x))), 1) for x in drawn]
+
+
+@cases
+def registered_objects_and_histories():
+    @keras.utils.register_keras_serializable("parts")
+    class Halving(keras.constraints.Constraint):
+        def __call__(self, w):
+            return w / 2
+
+    try:
+        dense = layers.Dense(1, kernel_initializer=HALF, kernel_constraint=Halving())
+        model = keras.Sequential([layers.deserialize(layers.serialize(dense))])
+    finally:
+        del keras.utils.get_custom_objects()["parts>Halving"]
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    history = model.fit(X, SHARES[:, 0], epochs=2, shuffle=False, verbose=0)
+    return isinstance(history, keras.callbacks.History), history.epoch, model.weights
+
+
+@cases
+def settings_of_the_backend():
+    K.set_floatx("float64")
+    K.set_image_data_format("channels_first")
+    try:
+        return layers.Dense(1).dtype, layers.ZeroPadding2D()(sample(1, 1, 1, 2))
+    finally:
+        K.set_floatx("float32")
+        K.set_image_data_format("channels_last")

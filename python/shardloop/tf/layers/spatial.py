@@ -1,13 +1,12 @@
 """What the layers that slide a window share, and the pooling layers."""
 
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 from shardloop.exports import export
 from shardloop.tf.framework import TensorShape
 from shardloop.tf.layers.arguments import as_layout, as_sizes
 from shardloop.tf.layers.base import InputSpec, Layer, function_form
 from shardloop.tf.ops.pooling import pool_windows
-from shardloop.tf.ops.windows import refuse_volumes
 
 
 class SpatialLayer(Layer):
@@ -92,17 +91,3 @@ function_form(MaxPooling1D, "max_pooling1d", reuses=False)
 function_form(MaxPooling2D, "max_pooling2d", reuses=False)
 function_form(AveragePooling1D, "average_pooling1d", reuses=False)
 function_form(AveragePooling2D, "average_pooling2d", reuses=False)
-
-
-def _refuse(class_name: str, function_name: str) -> None:
-    def refused(*args: Any, **kwargs: Any) -> NoReturn:
-        refuse_volumes(f"tf.layers.{function_name}")
-
-    export(v1=[f"layers.{function_name}"])(refused)
-    export(v1=[f"layers.{class_name}"])(type(class_name, (Layer,), {"__init__": refused}))
-
-
-_refuse("Conv3D", "conv3d")
-_refuse("Conv3DTranspose", "conv3d_transpose")
-_refuse("MaxPooling3D", "max_pooling3d")
-_refuse("AveragePooling3D", "average_pooling3d")

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from shardloop import _core
-from shardloop.exports import export
 from shardloop.tf.framework import Tensor, get_default_graph, op
 
 # By name: the number of spatial axes, and whether the channels come before them.
@@ -26,20 +25,6 @@ def refuse_volumes(what: str) -> NoReturn:
     raise NotImplementedError(
         f"{what}: Shardloop has windows over one or two spatial axes, but not over three"
     )
-
-
-def _refuse(name: str, *, v2: bool = True) -> None:
-    def refused(*args: Any, **kwargs: Any) -> NoReturn:
-        refuse_volumes(f"tf.nn.{name}")
-
-    refused.__name__ = refused.__qualname__ = name
-    export(v1=[f"nn.{name}"], v2=[f"nn.{name}"] * v2)(refused)
-
-
-for _name in ("conv3d", "conv3d_transpose", "max_pool3d", "avg_pool3d"):
-    _refuse(_name)
-_refuse("conv3d_backprop_filter", v2=False)
-_refuse("conv3d_backprop_filter_v2", v2=False)
 
 
 def _text(value: Any) -> Any:

@@ -3,14 +3,12 @@
 from typing import Any
 
 from shardloop import _core
-from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, op
 from shardloop.tf.keras.layer import InputSpec, Layer
 from shardloop.tf.keras.serialization import keras_export
 from shardloop.tf.keras.state import image_data_format
 from shardloop.tf.layers import convolutional, spatial
 from shardloop.tf.layers.arguments import as_layout
-from shardloop.tf.ops.windows import refuse_volumes
 
 
 def _format(data_format: str | None, rank: int) -> str:
@@ -244,14 +242,3 @@ class GlobalMaxPooling1D(_GlobalPooling):
 @keras_export("layers", "GlobalMaxPool2D")
 class GlobalMaxPooling2D(_GlobalPooling):
     rank, _op_type = 2, "Max"
-
-
-def _refuse(name: str) -> None:
-    def refused(*args: Any, **kwargs: Any) -> None:
-        refuse_volumes(f"tf.keras.layers.{name}")
-
-    export(f"keras.layers.{name}")(type(name, (Layer,), {"__init__": refused}))
-
-
-for _name in ("Conv3D", "Conv3DTranspose", "MaxPooling3D", "MaxPool3D", "AveragePooling3D"):
-    _refuse(_name)
