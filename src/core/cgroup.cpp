@@ -1,5 +1,7 @@
 #include "core/cgroup.h"
 
+#include <fmt/core.h>
+
 #include <fstream>
 
 namespace shardloop {
@@ -7,7 +9,7 @@ namespace shardloop {
 std::int64_t tightest_limit(const std::string& membership_file, const std::string& cgroup_root,
                             std::string_view controller,
                             FunctionRef<std::int64_t(const std::string&)> limit_in) {
-  const std::string own(controller);
+  const std::string listed = fmt::format(",{},", controller);
   std::int64_t tightest = 0;
   std::ifstream membership(membership_file);
   for (std::string line; std::getline(membership, line);) {
@@ -15,8 +17,9 @@ std::int64_t tightest_limit(const std::string& membership_file, const std::strin
     const std::size_t second = line.find(':', first + 1);
     if (second == std::string::npos) continue;
     const std::string all = line.substr(first + 1, second - first - 1);
-    if (!all.empty() && ("," + all + ",").find("," + own + ",") == std::string::npos) continue;
-    const std::string mount = cgroup_root + (all.empty() ? "" : "/" + own);
+    if (!all.empty() && fmt::format(",{},", all).find(listed) == std::string::npos) continue;
+    const std::string mount =
+        all.empty() ? cgroup_root : fmt::format("{}/{}", cgroup_root, controller);
     for (std::string path = line.substr(second + 1);; path.resize(path.rfind('/'))) {
       const std::int64_t limit = limit_in(mount + path);
       if (limit > 0 && (tightest == 0 || limit < tightest)) tightest = limit;

@@ -60,9 +60,9 @@ int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgro
 int limited_cpus(int cpus, std::string_view limit) {
   const bool share = limit.starts_with("1/");
   const std::string_view digits = limit.substr(share ? 2 : 0);
-  const char* const last = digits.data() + digits.size();
   int number = 0;
-  if (std::from_chars(digits.data(), last, number).ptr != last || number < 1) {
+  const char* const end = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr;
+  if (end != digits.data() + digits.size() || number < 1) {
     throw InvalidArgumentError(fmt::format(
         "SHARDLOOP_THREADS is '{}'; give a number of threads, or a share of the CPUs such as 1/2",
         limit));

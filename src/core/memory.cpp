@@ -65,7 +65,10 @@ std::string size_text(std::size_t bytes) {
   if (bytes < kHugePage) return fmt::format("{} bytes", bytes);
   double size = static_cast<double>(bytes) / (1U << 20U);
   std::string_view units = "MGTPE";
-  for (; size >= 1024; size /= 1024) units.remove_prefix(1);
+  while (size >= 1024) {
+    size /= 1024;
+    units.remove_prefix(1);
+  }
   return fmt::format("{:.1f} {}iB", size, units[0]);
 }
 

@@ -39,7 +39,8 @@ std::chrono::milliseconds host_timeout() {
   const std::string_view text = mpirun_variable("SHARDLOOP_HOST_TIMEOUT");
   double seconds = 60;
   const char* const end = text.data() + text.size();
-  const bool is_number = text.empty() || std::from_chars(text.data(), end, seconds).ptr == end;
+  const bool is_number =
+      text.empty() || std::from_chars(text.data(), text.data() + text.size(), seconds).ptr == end;
   const bool in_range = seconds >= 0.1 && seconds <= 1e7;
   if (!is_number || !in_range) {
     invalid("SHARDLOOP_HOST_TIMEOUT must be from 0.1 to 10000000 seconds, not '{}'", text);

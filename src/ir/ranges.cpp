@@ -120,8 +120,8 @@ std::vector<const Instr*> counting_part(const Program& program, const Block& bod
     if (program.type(result).shape.elements() == 1) needed.insert(result);
   }
   std::vector<const Instr*> part;
-  for (auto at = body.instrs.rbegin(); at != body.instrs.rend(); ++at) {
-    const Instr& instr = **at;
+  for (std::int64_t i = std::ssize(body.instrs) - 1; i >= 0; --i) {
+    const Instr& instr = *body.instrs[i];
     if (instr.results.size() != 1 || !instr.blocks.empty()) continue;
     if (!needed.contains(instr.results[0]) || !has_limits(program.type(instr.results[0]))) continue;
     needed.insert(instr.operands.begin(), instr.operands.end());
