@@ -57,6 +57,9 @@ void recompute(ir::Program& program);
 /// Gathers element-wise instructions, what they read and their reductions into kFused ones.
 void fuse(ir::Program& program);
 
+/// Has a kFused instruction compute a large, shallow matrix product that only it reads.
+void fuse_products(ir::Program& program);
+
 /// Orders instructions so that replicas meet as seldom as possible.
 void schedule(ir::Program& program);
 

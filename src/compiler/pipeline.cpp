@@ -40,6 +40,7 @@ constexpr std::array kPasses{
     Pass{"expand_collectives", true, [](Unit& u) { expand_collectives(u.program); }},
     Pass{"recompute", false, [](Unit& u) { recompute(u.program); }},
     Pass{"fuse", false, [](Unit& u) { fuse(u.program); }},
+    Pass{"fuse_products", false, [](Unit& u) { fuse_products(u.program); }},
     Pass{"schedule", false, [](Unit& u) { schedule(u.program); }},
     Pass{"assign_buffers", true,
          [](Unit& u) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/errors.h"
+#include "ir/fused_product.h"
 
 namespace shardloop::ir {
 namespace {
@@ -62,6 +63,9 @@ class Printer {
     if (const auto& reduction = instr.fusion->reduction) {
       steps += fmt::format("{}reduce_{}[{}]", steps.empty() ? "" : ", ",
                            ir::to_string(reduction->combine), reduction->argument);
+    }
+    if (const auto product = FusedProduct::of(instr)) {
+      steps.insert(0, fmt::format("matmul[{},{}], ", instr.operands.size() - 1, product->input));
     }
     return "{" + steps + "}";
   }

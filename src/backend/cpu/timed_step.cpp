@@ -9,6 +9,7 @@
 
 #include "compiler/op_lowerer.h"
 #include "core/recorder.h"
+#include "ir/fused_product.h"
 #include "ir/print.h"
 #include "ir/recurrence.h"
 
@@ -78,11 +79,12 @@ class InstrSummary {
   std::string kernel() const {
     if (instr_.prim == Prim::kCall) return instr_.text;
     const std::string name(ir::to_string(instr_.prim));
-    if (instr_.prim == Prim::kMatMul && instr_.fusion == nullptr) {
+    if (instr_.prim == Prim::kMatMul) {
       return fmt::format("{}{{{}{}}}", name, "nt"[instr_.ints[0]], "nt"[instr_.ints[1]]);
     }
     if (instr_.fusion == nullptr) return name;
     std::vector<std::string> steps;
+    if (ir::FusedProduct::of(instr_)) steps.emplace_back("matmul");
     for (const ir::Fusion::Step& step : instr_.fusion->steps) {
       steps.emplace_back(ir::to_string(step.prim));
     }
@@ -137,8 +139,9 @@ class InstrSummary {
       default: break;
     }
     if (const ir::Fusion* fusion = instr_.fusion.get()) {
-      return static_cast<double>(fusion->elements) *
-             static_cast<double>(fusion->steps.size() + (fusion->reduction ? 1 : 0));
+      const std::int64_t depth = ir::FusedProduct::of(instr_).value_or(ir::FusedProduct()).k;
+      const std::int64_t each = 2 * depth + std::ssize(fusion->steps) + (fusion->reduction ? 1 : 0);
+      return static_cast<double>(fusion->elements) * static_cast<double>(each);
     }
     return is_elementwise(instr_.prim) ? elements(result()) : 0;
   }

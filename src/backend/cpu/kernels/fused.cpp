@@ -6,9 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "backend/cpu/gemm.h"
 #include "backend/cpu/kernels/families.h"
 #include "backend/cpu/kernels/tile_program.h"
 #include "core/memory.h"
+#include "ir/fused_product.h"
 
 namespace shardloop::cpu {
 namespace {
@@ -38,6 +40,100 @@ class MapKernel final : public Kernel {
   std::int64_t elements_;
   std::int64_t tile_;
   Pieces tiles_;
+};
+
+// Computes a block of a product in its task's scratch, and then runs the program over that.
+class ProductMapKernel final : public Kernel {
+ public:
+  ProductMapKernel(const ir::Fusion& fusion, const std::vector<DType>& dtypes,
+                   const ir::FusedProduct& product)
+      : program_(fusion, dtypes),
+        a_(dtypes.size() - 1),
+        b_(product.input),
+        size_(static_cast<std::int64_t>(size_of(dtypes[b_]))),
+        whole_{.dtype = dtypes[b_],
+               .m = product.m,
+               .n = product.n,
+               .k = product.k,
+               .transpose_a = product.transpose_a,
+               .a_stride = product.transpose_a ? product.m : product.k,
+               .b_stride = product.n},
+        columns_(std::min(product.n,
+                          round_up(ceil_div(product.n, ceil_div(product.n, kMaxColumns)), kBlock))),
+        rows_(round_up(ceil_div(kBlockBytes, columns_ * size_), kRowUnit)),
+        block_offset_(round_up(program_.scratch_bytes(), kAlignment)),
+        gemm_offset_(block_offset_ + round_up((rows_ * columns_ + kBlock) * size_, kAlignment)),
+        bands_(ceil_div(product.m, kBlock), kBlock * product.n * (product.k + program_.work())) {
+    // A piece may end with any number of rows.
+    for (std::int64_t rows = kBlock; rows <= rows_; rows += kBlock) {
+      for (const std::int64_t m : {rows, rows - kBlock + product.m % kBlock}) {
+        for (const std::int64_t n : {columns_, product.n % columns_}) {
+          const ScratchSize size = gemm_scratch(part(m, n));
+          gemm_ = {std::max(gemm_.shared, size.shared), std::max(gemm_.per_task, size.per_task)};
+        }
+      }
+    }
+  }
+
+  void run(std::byte* const* buffers, const Workers& workers) const override {
+    bands_.run(workers, [&](std::int64_t begin, std::int64_t end, std::byte* scratch) {
+      TileProgram::Runner runner(program_, buffers, scratch);
+      const std::int64_t last = std::min(whole_.m, end * kBlock);
+      for (std::int64_t i = begin * kBlock; i < last; i += rows_) {
+        for (std::int64_t j = 0; j < whole_.n; j += columns_) {
+          const GemmShape block = part(std::min(rows_, last - i), std::min(columns_, whole_.n - j));
+          gemm(block, buffers[a_] + i * (block.transpose_a ? 1 : block.k) * size_,
+               buffers[b_] + j * size_, scratch + block_offset_,
+               {nullptr, scratch + gemm_offset_, gemm_});
+          map(runner, block, scratch + block_offset_, i * whole_.n + j);
+        }
+      }
+    });
+  }
+
+  ScratchSize scratch() const override {
+    return {.per_task = gemm_offset_ + Workers::bytes_per_worker(gemm_)};
+  }
+  std::int64_t work() const override { return bands_.work(); }
+
+ private:
+  static constexpr std::int64_t kMaxColumns = 2560;
+  static constexpr std::int64_t kBlockBytes = 64 << 10;
+  // A multiple of kBlock, and of the rows in every instruction set's tile.
+  static constexpr std::int64_t kRowUnit = 48;
+
+  GemmShape part(std::int64_t m, std::int64_t n) const {
+    GemmShape shape = whole_;
+    shape.m = m;
+    shape.n = shape.c_stride = n;
+    return shape;
+  }
+
+  // Whole rows are one run of elements.
+  void map(TileProgram::Runner& runner, const GemmShape& block, std::byte* from,
+           std::int64_t position) const {
+    const std::int64_t runs = block.n == whole_.n ? 1 : block.m;
+    const std::int64_t length = block.m * block.n / runs;
+    const std::int64_t tile = program_.best_tile();
+    for (std::int64_t run = 0; run < runs; ++run) {
+      for (std::int64_t at = 0; at < length; at += tile) {
+        runner.supply(b_, from + (run * length + at) * size_);
+        runner.run(position + run * whole_.n + at, std::min(tile, length - at));
+      }
+    }
+  }
+
+  TileProgram program_;
+  std::size_t a_;
+  int b_;
+  std::int64_t size_;
+  GemmShape whole_;
+  std::int64_t columns_;  // Of a block, at most.
+  std::int64_t rows_;
+  std::int64_t block_offset_;
+  std::int64_t gemm_offset_;
+  ScratchSize gemm_;
+  Pieces bands_;  // Each has kBlock rows, so that its tiles are not ragged.
 };
 
 // One round of a reduction, from [groups, length, width] to [groups, chunks, width].
@@ -205,6 +301,9 @@ std::unique_ptr<Kernel> make_fused(const Signature& op, const ir::Fusion& fusion
   std::vector<DType> dtypes(op.operand_count());
   for (int i = 0; i < op.operand_count(); ++i) dtypes[i] = op.operand(i).dtype;
   if (fusion.reduction) return std::make_unique<ReduceKernel>(fusion, dtypes);
+  if (const auto product = ir::FusedProduct::of(op.instr)) {
+    return std::make_unique<ProductMapKernel>(fusion, dtypes, *product);
+  }
   return std::make_unique<MapKernel>(fusion, dtypes);
 }
 

@@ -67,7 +67,8 @@ class BandedMatMulKernel final : public Kernel {
   static bool suits(const GemmShape& shape) {
     const std::int64_t bytes = shape.k * shape.n * static_cast<std::int64_t>(size_of(shape.dtype));
     return !shape.transpose_a && !shape.transpose_b && shape.m > 0 && shape.m <= kMaxRows &&
-           bytes >= kMinBytes && shape.k >= kBands * kMinBandDepth;
+           shape.m <= shape.n && bytes >= kMinBytes &&
+           shape.k >= std::max(kBands * kMinBandDepth, kMinDepthPerRow * shape.m);
   }
 
   explicit BandedMatMulKernel(const GemmShape& shape)
@@ -83,10 +84,20 @@ class BandedMatMulKernel final : public Kernel {
   void run(std::byte* const* buffers, const Workers& workers) const override {
     const std::int64_t size = shape_.m * shape_.n;
     std::byte* sums = workers.shared_scratch();
-    workers.run(kBands, [&](std::int64_t band, std::byte* scratch) {
-      const std::int64_t skipped = start(band) * element_;
-      gemm(part(band), buffers[0] + skipped, buffers[1] + skipped * shape_.n,
-           sums + band * size * element_, {nullptr, scratch, each_});
+    // Further threads share a band's columns, which changes no sum.
+    const std::int64_t strips = std::max<std::int64_t>(shape_.n / kStripWidth, 1);
+    const std::int64_t cuts = std::min(ceil_div(workers.size(), kBands), strips);
+    const auto column = [&](std::int64_t cut) {
+      return cut == cuts ? shape_.n : strips * cut / cuts * kStripWidth;
+    };
+    workers.run(kBands * cuts, [&](std::int64_t task, std::byte* scratch) {
+      const std::int64_t band = task / cuts;
+      const std::int64_t first = column(task % cuts);
+      GemmShape piece = part(band);
+      piece.n = column(task % cuts + 1) - first;
+      gemm(piece, buffers[0] + start(band) * element_,
+           buffers[1] + (start(band) * shape_.n + first) * element_,
+           sums + (band * size + first) * element_, {nullptr, scratch, each_});
     });
     summing_.run(workers, [&](std::int64_t begin, std::int64_t end, std::byte*) {
       sum_({.from = sums + begin * element_,
@@ -104,9 +115,12 @@ class BandedMatMulKernel final : public Kernel {
 
  private:
   static constexpr std::int64_t kBands = 4;
-  static constexpr std::int64_t kMaxRows = 24;
-  static constexpr std::int64_t kMinBandDepth = 96;
-  static constexpr std::int64_t kMinBytes = 512 << 10;
+  static constexpr std::int64_t kMaxRows = 128;
+  static constexpr std::int64_t kMinBandDepth = 48;
+  // The bands' sums move between cores instead, so they must be much smaller than the matrix.
+  static constexpr std::int64_t kMinDepthPerRow = 6;
+  static constexpr std::int64_t kMinBytes = 128 << 10;
+  static constexpr std::int64_t kStripWidth = 64;
 
   std::int64_t start(std::int64_t band) const { return shape_.k * band / kBands; }
   GemmShape part(std::int64_t band) const {

@@ -235,6 +235,7 @@ void TileProgram::look_up(const Input& table, std::byte* const* buffers, std::in
 
 void TileProgram::Runner::load_inputs(std::int64_t begin, std::int64_t count, bool ragged) {
   for (const Input& input : program_.inputs_) {
+    if (input.slot == supplied_) continue;
     std::byte* buffer = buffers_[input.slot];
     std::byte* reg = scratch_ + program_.registers_[input.slot];
     if (input.whole) {

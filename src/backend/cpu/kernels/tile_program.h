@@ -37,6 +37,8 @@ class TileProgram {
 
     /// Writes the outputs' elements from `begin`, and gives those that are to be reduced.
     const std::byte* run(std::int64_t begin, std::int64_t count);
+    /// The next tile of this input is at `tile`, with room to the end of its last block.
+    void supply(int input, std::byte* tile) { slots_[supplied_ = input] = tile; }
 
    private:
     void load_inputs(std::int64_t begin, std::int64_t count, bool ragged);
@@ -46,6 +48,7 @@ class TileProgram {
     std::byte* const* buffers_;
     std::byte* scratch_;
     std::byte** slots_;
+    int supplied_ = -1;
   };
 
  private:
