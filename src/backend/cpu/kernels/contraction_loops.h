@@ -14,20 +14,20 @@ namespace shardloop::cpu {
 
 /// Pixels that the next piece of work will touch. This piece fetches a few after each of its tiles,
 /// since the processor's own guesses do not follow windows.
-class Upcoming {
+class NextPixels {
  public:
-  struct Pixels {
+  struct Run {
     const std::byte* first = nullptr;
     std::int64_t count = 0;
     std::int64_t step = 0;
     std::int64_t bytes = 0;  ///< Of each.
   };
 
-  Upcoming() = default;
+  NextPixels() = default;
   /// To be fetched over about this many tiles.
-  Upcoming(const Pixels& a, const Pixels& b, std::int64_t tiles) : now_(a), then_(b) {
+  NextPixels(const Run& a, const Run& b, std::int64_t tiles) : now_(a), then_(b) {
     std::int64_t lines = 0;
-    for (Pixels* run : {&now_, &then_}) {
+    for (Run* run : {&now_, &then_}) {
       if (run->bytes == run->step && run->count > 0)
         *run = {run->first, 1, 0, run->count * run->bytes};
       lines += run->count * ceil_div(run->bytes, kAlignment);
@@ -54,8 +54,8 @@ class Upcoming {
   // More at once would wait for each other.
   static constexpr std::int64_t kMostLines = 48;
 
-  Pixels now_;
-  Pixels then_;
+  Run now_;
+  Run then_;
   std::int64_t done_ = 0;
   std::int64_t rate_ = 0;
 };
@@ -84,7 +84,7 @@ struct Contraction {
   bool rectify = false;
 
   bool fetch_c = false;  ///< Whether `c` may be far enough away to be worth fetching early.
-  Upcoming* upcoming = nullptr;
+  NextPixels* upcoming = nullptr;
 };
 
 /// Rows of `columns` elements, to be copied and then padded with zeros to `width`.

@@ -249,8 +249,8 @@ class DirectFilter final : public DirectKernel {
         const Index first = chunks_ * part / sums_.parts();
         const Index last = chunks_ * (part + 1) / sums_.parts() - 1;
         for (Index i = first; i <= last; ++i) {
-          Upcoming next =
-              i < last ? operands_of(buffers, chunk_at(i + 1), block, slab) : Upcoming();
+          NextPixels next =
+              i < last ? operands_of(buffers, chunk_at(i + 1), block, slab) : NextPixels();
           add_chunk(buffers, chunk_at(i), block, slab, i > first, scratch, next);
         }
         std::byte* sums = sums_.part(part, buffers[2], workers);
@@ -304,12 +304,12 @@ class DirectFilter final : public DirectKernel {
             column, std::min(bands_.columns, window_.axes[1].output - column)};
   }
 
-  Upcoming operands_of(std::byte* const* buffers, const Chunk& chunk, Channels block,
-                       Index slab) const {
+  NextPixels operands_of(std::byte* const* buffers, const Chunk& chunk, Channels block,
+                         Index slab) const {
     const Channels columns{slab * slab_, std::min(slab_, columns_ - slab * slab_)};
-    const Upcoming::Pixels gradient{gradient_at(buffers[1], chunk, columns),
-                                    chunk.images * chunk.rows * chunk.columns, gradient_.across,
-                                    columns.count * element_};
+    const NextPixels::Run gradient{gradient_at(buffers[1], chunk, columns),
+                                   chunk.images * chunk.rows * chunk.columns, gradient_.across,
+                                   columns.count * element_};
     const Index tiles = taps_ * block.count / loops_.tile_rows * (slab_ / width_);
     // The images too, if the chunk reads a run of their pixels.
     const auto [down, across] = window_.axes;
@@ -352,7 +352,7 @@ class DirectFilter final : public DirectKernel {
   }
 
   void add_chunk(std::byte* const* buffers, const Chunk& chunk, Channels block, Index slab,
-                 bool accumulate, std::byte* scratch, Upcoming& next) const {
+                 bool accumulate, std::byte* scratch, NextPixels& next) const {
     const std::byte* images = buffers[0] + chunk.image * source_.image;
     const bool pads = padded_.image > 0;
     if (pads) copy_with_margins(images, chunk, scratch + padded_offset_);

@@ -135,8 +135,8 @@ class WinogradKernel : public Kernel {
 
   // The rows of both images that tiles `first` up to `end` will need, beyond those of the tile
   // before.
-  Upcoming upcoming(const std::byte* source, const std::byte* tiled, const Block& block,
-                    Index first, Index end, Index rows) const {
+  NextPixels upcoming(const std::byte* source, const std::byte* tiled, const Block& block,
+                      Index first, Index end, Index rows) const {
     const auto pixels = [&](const std::byte* images, const Dims& dims, Index reach, Index count) {
       const auto rows_through = [&](Index tile) {
         const Index line = tile / tiles_across_;
@@ -144,9 +144,9 @@ class WinogradKernel : public Kernel {
                std::clamp<Index>(line % tiles_down_ * outputs_ + reach, 0, dims[1]);
       };
       const Index begin = rows_through(first - 1) * dims[2];
-      return Upcoming::Pixels{images + begin * dims[3] * kElement,
-                              rows_through(end - 1) * dims[2] - begin, dims[3] * kElement,
-                              count * kElement};
+      return NextPixels::Run{images + begin * dims[3] * kElement,
+                             rows_through(end - 1) * dims[2] - begin, dims[3] * kElement,
+                             count * kElement};
     };
     return {pixels(source + block.channel * kElement, source_, WinogradTile::kSide - before_[0],
                    block.depth),
@@ -247,8 +247,8 @@ class WinogradInput final : public WinogradKernel {
     for (Index first = begin * chunk_; first < end * chunk_; first += chunk_) {
       const Index count = std::min(chunk_, tiles_ - first);
       for_each_tile(true, buffers[0], block, first, count, transforms_.from_inputs);
-      Upcoming next = upcoming(buffers[0], buffers[2], block, first + count,
-                               std::min(first + 2 * chunk_, tiles_), count);
+      NextPixels next = upcoming(buffers[0], buffers[2], block, first + count,
+                                 std::min(first + 2 * chunk_, tiles_), count);
       multiply({.a = block.source,
                 .b = block.filter,
                 .c = block.slab,
@@ -306,8 +306,8 @@ class WinogradFilter final : public WinogradKernel {
       const Index count = std::min(chunk, end - first);
       for_each_tile(true, buffers[0], block, first, count, transforms_.from_inputs);
       for_each_tile(false, buffers[1], block, first, count, transforms_.from_outputs);
-      Upcoming next = upcoming(buffers[0], buffers[1], block, first + count,
-                               std::min(first + 2 * chunk, end), block.depth);
+      NextPixels next = upcoming(buffers[0], buffers[1], block, first + count,
+                                 std::min(first + 2 * chunk, end), block.depth);
       multiply({.a = block.source,
                 .b = block.slab,
                 .c = block.filter,
