@@ -61,8 +61,11 @@ std::vector<Tensor> Engine::run(const ir::OpCall& call, const std::vector<Tensor
   std::shared_ptr<const OpProgram> program = op_programs_.find(key.bytes());
   if (program == nullptr) {
     const auto span = recorder::Span::of_compilation();
-    program = std::make_shared<OpProgram>(OpProgram{
-        call.shared_from_this(), compile(compiler::lower_call(call, inputs, cpu::evaluate))});
+    // If each of so many programs kept its last results, pictures of many sizes would hold
+    // gigabytes.
+    program = std::make_shared<OpProgram>(
+        OpProgram{call.shared_from_this(),
+                  compile(compiler::lower_call(call, inputs, cpu::evaluate), false)});
     op_programs_.put(key.bytes(), program);
   }
   return run(*program->executable, parameters, host);

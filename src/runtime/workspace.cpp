@@ -59,6 +59,9 @@ std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
   const auto span = recorder::Span::of_compilation();
   request.static_stacks = target != nullptr;
   const bool is_region = request.region != nullptr;
+  // A dataset's function may have a program for each of many shapes, too many to keep results.
+  const auto varies = [](const auto& feed) { return !feed.edge.info().shape.is_static(); };
+  const bool recycles = !is_region || std::ranges::none_of(request.feeds, varies);
   auto compiled = std::make_shared<Compiled>();
   compiler::Lowered lowered = lower(std::move(request), &compiled->joint);
   for (std::size_t slot = 0; slot < lowered.state.size(); ++slot) {
@@ -76,7 +79,7 @@ std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
   compiled->queue_use = lowered.queue_use;
   if (target != nullptr) compiled->on_device = compile_for_device(*this, lowered, *target);
   if (compiled->on_device == nullptr) {
-    compiled->executable = engine_.compile(std::move(lowered.program));
+    compiled->executable = engine_.compile(std::move(lowered.program), recycles);
   }
   return compiled;
 }

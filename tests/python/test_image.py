@@ -1,5 +1,8 @@
 """What the differential cases of images cannot show: chance, limits, messages and costs."""
 
+import resource
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -67,6 +70,27 @@ def test_a_pipeline_can_pass_over_bad_files():
     sizes = files.map(lambda data: tf.shape(tf.io.decode_jpeg(data, 3)))
     kept = sizes.apply(tf.data.experimental.ignore_errors()).batch(3)
     assert run(tf.data.experimental.get_single_element(kept)).tolist() == [[20, 30, 3], [2, 3, 3]]
+
+
+@pytest.mark.parametrize("maps", [1, 2])
+def test_pictures_of_many_sizes_leave_no_memory_behind(maps):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    def picture(i):
+        return tf.zeros([300 + i, 300, 3], tf.uint8)
+
+    def work(image):
+        return tf.cast(image, tf.float32)
+
+    # Either each op or the whole second function is compiled for each size. Each gives over 1 MB.
+    steps = tf.data.Dataset.range(200)
+    floats = steps.map(lambda i: work(picture(i))) if maps == 1 else steps.map(picture).map(work)
+    image = tf.data.make_one_shot_iterator(floats).get_next()
+    with tf.Session() as session:
+        before = resident()
+        assert [len(session.run(image)) for _ in range(200)] == list(range(300, 500))
+        assert resident() - before < 150e6
 
 
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "bicubic", "area", "lanczos3"])
