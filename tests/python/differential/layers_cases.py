@@ -129,6 +129,31 @@ def batch_norm_updates():
     return y, after, counts, names(updates), names(norm.weights), names(norm.trainable_weights)
 
 
+class ScopedDepthwise(tf.keras.layers.DepthwiseConv2D, layers.Layer):
+    pass
+
+
+layer("keras_layer_in_variable_scopes", lambda x: ScopedDepthwise(2)(ScopedDepthwise(1)(x)), IMAGES)
+
+
+class OwnMoments(layers.BatchNormalization):
+    def _moments(self, inputs, reduction_axes, keep_dims, mask=None):
+        mean, variance = super()._moments(inputs, reduction_axes, keep_dims=keep_dims, mask=mask)
+        return mean / 2, variance + 1
+
+
+@cases
+def batch_norm_with_its_own_moments():
+    x, seen = tf.constant(IMAGES), []
+    for axis, training in [(-1, True), (1, True), ([1, 2], tf.placeholder_with_default(True, []))]:
+        norm = OwnMoments(axis, momentum=0.75, fused=False)
+        y = norm(x, training=training)
+        with tf.control_dependencies(norm.updates):
+            seen += [norm.moving_mean.read_value(), norm.moving_variance.read_value()]
+        seen += [y, tf.gradients(y * x, x)]
+    return seen
+
+
 @cases
 def batch_norm_keeps_float32_weights():
     return layers.batch_normalization(tf.cast(IMAGES, tf.bfloat16)).dtype

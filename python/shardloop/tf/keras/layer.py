@@ -156,11 +156,17 @@ class Layer(base.Layer, Configurable, Module):
     _as_activation = staticmethod(activations.get)
     _autocast = True
     _is_metric = False
+    # A class that lists `tf.layers.Layer` among its bases gets that one's variable scopes.
+    _scoped = False
     # Attributes that refer to layers and variables without owning them.
     _UNTRACKED = frozenset(
         {"_given", "_inbound_nodes", "_weights_to_load", "_bound_functions", "_named_weights"}
         | {"_trainable_weights", "_non_trainable_weights", "_added_metrics"}
     )
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._scoped = cls._scoped or base.Layer in cls.__bases__
 
     def __init__(
         self,
@@ -190,6 +196,8 @@ class Layer(base.Layer, Configurable, Module):
         self._added_metrics: dict[str, Any] = {}
         for key in ("_trainable_weights", "_non_trainable_weights"):
             vars(self).setdefault(key, [])
+        if self._scoped:
+            super().__init__(trainable, name, dtype, activity_regularizer=self.activity_regularizer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, (str, dict, type)) and name.rpartition("_")[2] in _SETTINGS:
@@ -297,6 +305,12 @@ class Layer(base.Layer, Configurable, Module):
         synchronization: Any = VariableSynchronization.AUTO,
         aggregation: Any = VariableAggregation.NONE,
     ) -> Any:
+        if self._scoped:
+            return super().add_weight(
+                *(name or "Variable", shape, dtype, initializers.get(initializer)),
+                *(regularizers.get(regularizer), trainable, constraints.get(constraint)),
+                *(use_resource, synchronization, aggregation),
+            )
         on_read = synchronization == VariableSynchronization.ON_READ
         if on_read and trainable:
             raise ValueError("a variable that is synchronised ON_READ cannot be trainable")
@@ -439,6 +453,8 @@ class Layer(base.Layer, Configurable, Module):
             if not first or first[0] not in kwargs:
                 raise ValueError(f"the first argument of layer {self.name} must always be passed")
             args = (kwargs.pop(first[0]),)
+        if self._scoped:
+            return super().__call__(*args, **kwargs)
         if _current.depth > 0:
             return self._invoke(args, kwargs)
         given = nest.flatten((args, kwargs))

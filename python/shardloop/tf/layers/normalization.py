@@ -5,12 +5,15 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor
+from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, op
 from shardloop.tf.framework.initializers import Ones
 from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
 from shardloop.tf.layers.arguments import as_training, as_weight
 from shardloop.tf.layers.base import InputSpec, Layer
 from shardloop.tf.layers.core import ZEROS
+from shardloop.tf.ops.casts import cast
+from shardloop.tf.ops.moments import moments
+from shardloop.tf.train.moving_averages import assign_moving_average
 
 ONES = Ones()
 
@@ -91,11 +94,33 @@ class BatchNormalization(Layer):
 
     def call(self, inputs: Any, training: Any = False) -> Any:
         x, training = convert_to_tensor(inputs), as_training(training)
+        overridden = type(self)._moments is not BatchNormalization._moments
+        if overridden and not self.fused and training is not False:
+            return self._with_own_moments(x, training)
+        return self._normalized(x, self.moving_mean, self.moving_variance, training)
+
+    def _moments(self, inputs: Any, reduction_axes: Any, keep_dims: bool, mask: Any = None) -> Any:
+        """Subclasses override this, to share the statistics among replicas."""
+        if mask is not None:
+            raise NotImplementedError("batch normalisation does not support a mask")
+        return moments(inputs, reduction_axes, keepdims=keep_dims)
+
+    def _with_own_moments(self, x: Tensor, training: bool | Tensor) -> Any:
+        axes = self._axes_in(x.shape, self.axis)
+        others = [axis for axis in range(len(x.shape)) if axis not in axes]
+        wide = cast(x, self.moving_mean.dtype.base_dtype)
+        found, used = self._moments(wide, others, keep_dims=len(axes) > 1), []
+        for average, value in zip((self.moving_mean, self.moving_variance), found, strict=True):
+            used.append(value if training is True else op("SelectV2", training, value, average))
+            self.add_update([assign_moving_average(average, used[-1], self.momentum, False).op])
+        return self._normalized(x, used[0], used[1], False)
+
+    def _normalized(self, x: Tensor, mean: Any, variance: Any, training: bool | Tensor) -> Any:
         (y,), updates = _core.batch_norm(
             x.graph,
             x,
-            as_weight(self.moving_mean),
-            as_weight(self.moving_variance),
+            as_weight(mean),
+            as_weight(variance),
             training if isinstance(training, Tensor) else None,
             training is True,
             as_weight(self.gamma),
