@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/known_numbers.h"
 #include "ops/rules.h"
 
 namespace shardloop {
@@ -38,8 +39,22 @@ std::optional<std::int64_t> known_result(Prim prim, std::optional<std::int64_t> 
   return z && std::in_range<std::int32_t>(*z) ? z : std::nullopt;
 }
 
+std::optional<double> known_result(Prim prim, DType dtype, double x, double y) {
+  if (!known_number(dtype, x) || !known_number(dtype, y)) return {};
+  if (prim == Prim::kAdd) return known_number(dtype, x + y);
+  if (prim == Prim::kSub) return known_number(dtype, x - y);
+  if (prim == Prim::kMul) return known_number(dtype, x * y);
+  if (prim == Prim::kDiv && y != 0) return known_number(dtype, x / y);
+  if (prim == Prim::kMax) return std::max(x, y);
+  if (prim == Prim::kMin) return std::min(x, y);
+  return {};
+}
+
 ValueInfos infer_arithmetic(const OpUse& op, Prim prim) {
   ValueInfo info{op.dtype(0), broadcast_inputs(op)};
+  if (op.info(0).number && op.info(1).number) {
+    info.number = known_result(prim, info.dtype, *op.info(0).number, *op.info(1).number);
+  }
   const auto& x = op.info(0).ints;
   const auto& y = op.info(1).ints;
   if (x && y && info.shape.is_static() && info.shape.rank() <= 1) {

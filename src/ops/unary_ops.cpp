@@ -1,10 +1,12 @@
 // Element-wise functions of one value.
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 #include <utility>
 
 #include "core/dtypes.h"
+#include "ops/known_numbers.h"
 #include "ops/rules.h"
 #include "ops/stored_types.h"
 
@@ -24,12 +26,26 @@ Formula function(ir::Function which) {
   return [which](Val x) { return ir::apply(which, {x}); };
 }
 
+ValueInfos infer_unary(const OpUse& op) {
+  ValueInfos result = like_first_input(op);
+  const std::optional<double> x = op.info(0).number;
+  if (!x || !known_number(op.dtype(0), *x)) return result;
+  const auto follow = [&](std::string_view type, double y) {
+    if (op.def().name == type) result[0].number = known_number(op.dtype(0), y);
+  };
+  follow("Sqrt", std::sqrt(*x));
+  follow("Floor", std::floor(*x));
+  follow("Ceil", std::ceil(*x));
+  follow("Round", std::nearbyint(*x));
+  return result;
+}
+
 void define(OpTable& table, std::string_view name, TypeSet types, const Formula& formula,
             Slope slope = nullptr) {
   table.push_back({
       .name = name,
       .inputs = {{"x", types}},
-      .infer = like_first_input,
+      .infer = infer_unary,
       .gradient = [slope](const GradientContext& c) -> Gradients {
         return {slope != nullptr ? slope(c.grad(), c.input(0), c.output()) : Value()};
       },
@@ -52,7 +68,12 @@ void define_test(OpTable& table, std::string_view name, const Formula& formula) 
 ValueInfos infer_cast(const OpUse& op) {
   ValueInfo info{dtype_attr(op, "DstT", kNumbers | kBools | kStoredOnly), op.shape(0)};
   if (is_index(info.dtype)) info.ints = op.info(0).ints;
-  // An integer limit of a floating range is cast first.
+  if (const std::optional<double> x = op.info(0).number) {
+    info.number = known_number(info.dtype, *x);
+    if (is_index(info.dtype) && std::abs(*x) < 0x1p31) {
+      info.ints = KnownInts{static_cast<std::int64_t>(*x)};
+    }
+  }
   if (const auto& ints = op.info(0).ints;
       is_floating(info.dtype) && ints && info.shape == Shape()) {
     if (const std::optional<std::int64_t> value = ints->front()) {

@@ -105,6 +105,21 @@ cases.table(
         tf.convert_to_tensor(1, preferred_dtype=tf.float64),
         tf.convert_to_tensor(1.5, preferred_dtype=tf.int32),
     ],
+    a_list_is_cast_to_the_type_wanted=lambda: [
+        tf.convert_to_tensor([[tf.constant(1.5), 2], tf.constant([3, 4], tf.int64)], tf.int32),
+        tf.convert_to_tensor([tf.constant(1)], preferred_dtype=tf.float64),
+        tf.add(tf.ones([2]), [tf.constant(1), 2]),
+    ],
+    narrow_integers_wrap=lambda: [
+        tf.constant([0, 200], tf.uint8) < 256,
+        tf.constant([300, -1], tf.uint8),
+        tf.constant(70000, tf.int16),
+    ],
+    sizes_worked_out_in_floats=lambda: [
+        tf.reshape(tf.range(8), [tf.sqrt(tf.shape(tf.ones([8]))[0] / 2), -1]),
+        tf.zeros([tf.ceil(tf.constant(0.3) * 5), tf.round(tf.constant(1.5) + 1)]),
+        tf.tile([1], [tf.cast(tf.maximum(tf.floor(tf.constant(2.7) - 1), 0), tf.int32)]),
+    ],
     conversion_faults=lambda: [
         raised(tf.convert_to_tensor, tf.constant(1), tf.float32),
         raised(tf.convert_to_tensor, [tf.constant(1), tf.constant(1.0)]),

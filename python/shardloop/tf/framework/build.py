@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from shardloop import _core
 from shardloop.tf.framework import dtypes, errors
-from shardloop.tf.framework.convert import convert_to_tensor, first_tensor
+from shardloop.tf.framework.convert import convert_to_tensor, first_tensor, needs_index_type
 from shardloop.tf.framework.dtypes import DType
 from shardloop.tf.framework.eager import EagerTensor, Executed
 from shardloop.tf.framework.graph import get_default_graph, graph_of
@@ -68,11 +68,12 @@ def _convert(values: Sequence[Any], inputs: list[_Input]) -> list[Tensor]:
         elif isinstance(value, (TensorLike, IndexedSlices)):
             tensor = convert_to_tensor(value)
         elif entry.shared:
-            tensor = convert_to_tensor(value, _own_dtype(value) or shared, entry.name)
+            own = _own_dtype(value) if entry.is_list else None
+            tensor = convert_to_tensor(value, own or shared, entry.name)
             shared = shared or tensor.dtype
         else:
-            empty = isinstance(value, (list, tuple)) and not value
-            tensor = convert_to_tensor(value, entry.index_dtype if empty else None, entry.name)
+            dtype = entry.index_dtype if needs_index_type(value) else None
+            tensor = convert_to_tensor(value, dtype, entry.name)
         tensors.append(tensor)
     return tensors
 

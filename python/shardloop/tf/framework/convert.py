@@ -128,6 +128,28 @@ def first_tensor(value: Any) -> TensorLike | None:
     return None
 
 
+def needs_index_type(value: Any) -> bool:
+    """Whether sizes or axes are a list that is empty, or that starts from a floating tensor."""
+    if not isinstance(value, (list, tuple, range)):
+        return False
+    found = first_tensor(value)
+    return not value if found is None else found.dtype.is_floating
+
+
+def _add(op_type: str, inputs: list[Tensor], attrs: dict[str, Any], name: str) -> Tensor:
+    if get_default_graph().is_eager:
+        return _core.execute(op_type, inputs, attrs)[0]
+    return _core.add_op(get_default_graph(), op_type, inputs, attrs, name).outputs[0]
+
+
+def _with_casts(value: Any, dtype: DType) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_with_casts(item, dtype) for item in value]
+    if isinstance(value, TensorLike) and value.dtype.base_dtype is not dtype:
+        return _add("Cast", [value._as_tensor()], {"DstT": dtype}, "Cast")
+    return value
+
+
 def _pack(items: Any, dtype: DType, name: str | None) -> Tensor:
     with name_scope(name, "packed", items) as scope:
         parts = []
@@ -139,9 +161,7 @@ def _pack(items: Any, dtype: DType, name: str | None) -> Tensor:
                     f"to {dtype.name}"
                 )
             parts.append(convert_to_tensor(item, dtype, str(index)))
-        if get_default_graph().is_eager:
-            return _core.execute("Pack", parts, {})[0]
-        return _core.add_op(get_default_graph(), "Pack", parts, {}, scope).outputs[0]
+        return _add("Pack", parts, {}, scope)
 
 
 def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
@@ -157,7 +177,11 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
     if isinstance(value, Operation):
         raise TypeError(f"Can't convert Operation '{value.name}' to Tensor: it has no one value")
     if (found := first_tensor(value)) is not None:
-        return _pack(value, dtype or found.dtype.base_dtype, name)
+        if dtype is None or dtype is found.dtype.base_dtype:
+            return _pack(value, found.dtype.base_dtype, name)
+        # TensorFlow casts the tensors in a list, though never one by itself.
+        with name_scope(name, "packed", value) as scope:
+            return _pack(_with_casts(value, dtype), dtype, scope)
     if isinstance(value, TensorShape):
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor")

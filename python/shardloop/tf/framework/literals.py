@@ -87,7 +87,9 @@ def _from_python(value: Any, dtype: DType | None) -> NDArray[Any]:
         raise TypeError(f"Expected {dtype.name}, but got {shown!r} of type '{array.dtype.name}'")
     with np.errstate(over="ignore"):
         result = array.astype(array_dtype(dtype))
-    if whole and not np.array_equal(result, array):
+    # TensorFlow wraps every width around, and programs on bytes count on it: `image < 256`.
+    wraps = dtype.is_integer and dtype.size <= 2
+    if whole and not wraps and not np.array_equal(result, array):
         raise TypeError(f"{array[result != array].flat[0]} does not fit in {dtype.name}")
     return result
 

@@ -11,6 +11,7 @@ from shardloop.tf.framework import (
     get_static_value,
     op,
 )
+from shardloop.tf.framework.convert import needs_index_type
 
 
 def renamed(new_name: str, new: Any, old_name: str, old: Any) -> Any:
@@ -23,9 +24,8 @@ def renamed(new_name: str, new: Any, old_name: str, old: Any) -> Any:
 
 
 def as_indices(value: Any, name: str | None = None) -> Tensor:
-    """Sizes or axes as a tensor. An empty list of them is int32 too."""
-    empty = isinstance(value, (list, tuple, range)) and not value
-    return convert_to_tensor(value, dtypes.int32 if empty else None, name)
+    """Sizes or axes as a tensor."""
+    return convert_to_tensor(value, dtypes.int32 if needs_index_type(value) else None, name)
 
 
 def optional_tensor(value: Any, dtype: Any = None, name: str | None = None) -> Tensor | None:
