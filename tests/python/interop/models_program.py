@@ -103,6 +103,13 @@ def pictures(x, folder):
     return tf.stack(parts)
 
 
+def queued_system(x, folder):
+    queue = tf.FIFOQueue(3, tf.float32, [[4]])
+    with tf.control_dependencies([queue.enqueue_many(x)]):
+        rows = queue.dequeue_many(3)
+    return tf.cholesky_solve(tf.cholesky(tf.matmul(rows, rows, False, True) + tf.eye(3)), rows)
+
+
 def example(*ids):
     made = tf.train.Example()
     made.features.feature["ids"].int64_list.value.extend(ids)
@@ -139,6 +146,7 @@ def batched(x, folder):
 
 
 BOTH_WAYS = {
+    queued_system: ROWS,
     perceptron: ROWS,
     convolutional: IMAGES,
     pictures: IMAGES,

@@ -30,7 +30,7 @@ _numbers = itertools.count(1)
 def resource_handle(op_type: str, name: str | None, shared_name: str | None, **attrs: Any) -> Any:
     """The op that makes a queue or a reader, outside any branch or loop."""
     with init_scope(), name_scope(name, op_type) as scope:
-        unique = shared_name or f"_{next(_numbers)}_{scope.rstrip('/')}"
+        unique = shared_name or f"{scope.rstrip('/')}_{next(_numbers)}"
         return op(op_type, shared_name=unique, name=scope, **attrs)
 
 
