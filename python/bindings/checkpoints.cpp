@@ -158,10 +158,6 @@ void bind_checkpoints(nb::module_& module) {
     std::ranges::sort(all, {}, &Variable::name);
     return all;
   });
-  module.def("initial_checkpoint", [](const Variable& variable) {
-    const auto source = train::initial_checkpoint(variable);
-    return source ? std::optional(std::pair(source->prefix, source->key)) : std::nullopt;
-  });
 }
 
 const Area kCheckpointsArea(bind_checkpoints);

@@ -74,8 +74,6 @@ void bind_session(nb::module_& module) {
   nb::class_<OwnedSession>(module, "Session")
       .def(nb::init<const Graph&, int, int, const std::string&>())
       .def("compilations", [](OwnedSession& owner) { return owner.session->compilations(); })
-      .def(
-          "reset_queues", [](OwnedSession& owner) { owner.session->reset_queues(); }, without_gil)
       .def("close", [](OwnedSession& owner) { owner.session->close(); }, without_gil);
   nb::class_<Call>(module, "Call")
       .def(nb::init<const nb::list&, const std::vector<Value>&>())
