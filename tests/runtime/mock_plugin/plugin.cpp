@@ -66,10 +66,10 @@ Table make_table() {
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming): the interface's name.
-extern "C" const void* GetPjrtApi() {
+extern "C" const pjrt::Api* GetPjrtApi() {
   static Table table = make_table();
   table.header.size = has_fault("short") ? sizeof(pjrt::Api) : sizeof(table);
   table.version.major = has_fault("future") ? 1 : pjrt::kMajorVersion;
   table.version.minor = has_fault("old") ? 34 : pjrt::kOldestMinorVersion;
-  return &table;
+  return reinterpret_cast<const pjrt::Api*>(&table);
 }
