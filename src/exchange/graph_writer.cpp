@@ -335,6 +335,9 @@ class GraphWriter {
     if (is_annotation(node)) {
       def.set_op("IdentityN");
       inputs.resize(node.outputs.size());
+    } else if (def.op() == "ConcatV2" && inputs.size() == 2) {
+      def.set_op("Identity");  // TensorFlow joins no fewer than two tensors.
+      inputs.resize(1);
     } else {
       copy_attrs(node, def);
     }

@@ -124,6 +124,14 @@ def recurrent(x, folder):
     return tf.keras.layers.Bidirectional(tf.keras.layers.GRU(3))(x[:, :, None])
 
 
+def cells(x, folder):
+    """One direction as a kernel, and one as a loop."""
+    ahead, back = tf.nn.rnn_cell.LSTMCell(2), tf.nn.rnn_cell.GRUCell(2, tf.nn.relu)
+    lengths = tf.range(tf.shape(x)[0]) % 2 + 1
+    outputs, _ = tf.nn.bidirectional_dynamic_rnn(ahead, back, x[:, :, None], lengths, dtype=x.dtype)
+    return tf.concat(outputs, 2)
+
+
 def beyond_its_kernels(x, folder):
     """Uses of ops that TensorFlow has only in a narrower form."""
     x = tf.layers.separable_conv2d(x, 2, 2, dilation_rate=(2, 3), padding="same")
@@ -157,7 +165,7 @@ BOTH_WAYS = {
     columns: np.array([example(1, 2), example(), example(4)], object),
 }
 # TensorFlow's own exports of these need its tensor lists or a TPU, or cannot be built.
-ONE_WAY = {mapped: ROWS, recurrent: ROWS, beyond_its_kernels: IMAGES, batched: ROWS}
+ONE_WAY = {mapped: ROWS, recurrent: ROWS, cells: ROWS, beyond_its_kernels: IMAGES, batched: ROWS}
 INPUTS = {model.__name__: value for model, value in (BOTH_WAYS | ONE_WAY).items()}
 
 
