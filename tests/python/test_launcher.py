@@ -133,6 +133,12 @@ print(np.fromstring(b"ab", np.uint8), np.fromstring("1 2", int, sep=" "))
     assert done.stdout.splitlines() == wanted, done.stderr
 
 
+@pytest.mark.parametrize("code", ["int(np.ones(1))", "operator.index(np.True_)"])
+def test_a_conversion_that_numpy_has_dropped_names_the_cure(code):
+    done = launch(write("a.py", f"import operator, numpy as np\n{code}"))
+    assert ("pip install 'numpy<2.3'" in done.stderr) == (done.returncode != 0), done.stderr
+
+
 def test_ctrl_c_ends_a_program_that_is_in_a_run():
     code = (
         "import signal, threading, tensorflow as tf\n"

@@ -8,6 +8,17 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+# What NumPy says when it refuses a conversion that it used to make. No alias can bring these back.
+_REFUSALS = (
+    "only 0-dimensional arrays can be converted to Python scalars",
+    "'numpy.bool' object cannot be interpreted as an integer",
+)
+
+
+def suggest_older_numpy(error: BaseException) -> None:
+    if isinstance(error, TypeError) and str(error) in _REFUSALS:
+        error.add_note("shardloop: this may need an older NumPy: pip install 'numpy<2.3'")
+
 
 def _add_aliases(np: ModuleType) -> None:
     """Adds only what is absent: NumPy 2 has its own `bool` and `long`, which serve as types."""

@@ -12,7 +12,7 @@ from types import ModuleType, TracebackType
 
 import shardloop
 from shardloop.launcher.dialect import detect_dialect
-from shardloop.launcher.numpy_aliases import restore_numpy_aliases
+from shardloop.launcher.numpy_aliases import restore_numpy_aliases, suggest_older_numpy
 from shardloop.launcher.source import Piece, read_program
 from shardloop.settings import VERSIONS
 
@@ -64,6 +64,7 @@ def _execute(pieces: Sequence[Piece], module: ModuleType) -> None:
     except SystemExit:
         raise
     except BaseException as error:
+        suggest_older_numpy(error)
         frames = error.__traceback__
         _hide_launcher(frames and frames.tb_next, all(piece.on_disk for piece in pieces))
         raise
