@@ -10,6 +10,7 @@
 #include "bytes.h"
 #include "exchange/batch_function.h"
 #include "exchange/model_folder.h"
+#include "exchange/node_view.h"
 #include "exchange/op_signatures.h"
 #include "keyed_variables.h"
 #include "session.h"
@@ -46,6 +47,8 @@ void define_graph_writing(nb::module_& module) {
   module.def("graph_def", [](const Graph& graph, bool add_shapes, bool lean) {
     return to_bytes(exchange::graph_def_bytes(graph, {.lean = lean, .add_shapes = add_shapes}));
   });
+  module.def("node_view",
+             [](const Operation& op) { return to_bytes(exchange::node_view_bytes(op)); });
   module.def("graph_def_text", [](const Graph& graph) {
     return to_bytes(exchange::graph_def_text(graph, {.lean = true}));
   });

@@ -267,6 +267,13 @@ add_steps(
 
 
 @cases
+def mirrored_strategy():
+    make = tf.contrib.distribute.MirroredStrategy
+    counts = [make(num_gpus=count).num_replicas_in_sync for count in (0, 3)]
+    return counts, raised(make, num_gpus=1, num_gpus_per_worker=1)
+
+
+@cases
 def hparams():
     def new():
         return tf.contrib.training.HParams(n=1, rate=0.5, on=True, kind="a", sizes=[1], free=None)

@@ -113,6 +113,23 @@ def devices():
 
 
 @cases
+def node_defs():
+    def place(op):
+        return "/job:ps" if op.node_def.op == "Placeholder" else op.node_def.device or "/gpu:1"
+
+    with tf.device(place):
+        tf.data.make_one_shot_iterator(tf.data.Dataset.range(1)).get_next()
+        tf.py_func(print, [], [])
+        x = tf.placeholder(tf.float32, [2, 2], "x")
+        second = tf.split(x, 2)[1]
+        with tf.control_dependencies([tf.no_op("first")]):
+            y = tf.matmul(x, second, transpose_b=True, name="y")
+    a, b = x.op.node_def, y.op.node_def
+    found = [(node.name, node.op, node.device, list(node.input)) for node in (a, b)]
+    return found, tf.TensorShape(a.attr["shape"].shape), b.attr["transpose_b"].b
+
+
+@cases
 def nested_fetches():
     x = tf.constant([1, 2], name="x")
     slices = tf.IndexedSlices(tf.constant([[1.0]]), tf.constant([0]))

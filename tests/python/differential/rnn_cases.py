@@ -146,6 +146,15 @@ def batch_known_only_in_the_state():
 
 
 @cases
+def under_keras():
+    with tf.variable_scope("net", custom_getter=fixed):
+        cells = rnn.GRUCell(2), rnn.LSTMCell(2)
+        for cell in cells:
+            cell(tf.constant(ROWS), cell.zero_state(3, tf.float32))
+    return [tf.keras.layers.RNN(cell)(tf.constant(STEPS)) for cell in cells]
+
+
+@cases
 def nested_inputs():
     class Sum(Old):
         def __call__(self, inputs, state, scope=None):

@@ -254,12 +254,31 @@ class OneDeviceStrategy(Strategy):
         super().__init__([device])
 
 
-@export("distribute.MirroredStrategy", "contrib.distribute.MirroredStrategy")
+@export("distribute.MirroredStrategy")
 class MirroredStrategy(Strategy):
     """One replica for each device named; by default one, as on any machine without a GPU."""
 
     def __init__(self, devices: Any = None, cross_device_ops: Any = None) -> None:
         super().__init__([getattr(device, "name", device) for device in devices or [HOST]])
+
+
+@export("contrib.distribute.MirroredStrategy")
+class ContribMirroredStrategy(MirroredStrategy):
+    """Can be given a number of GPUs in place of their names."""
+
+    def __init__(
+        self,
+        devices: Any = None,
+        num_gpus: int | None = None,
+        num_gpus_per_worker: int | None = None,
+        cross_device_ops: Any = None,
+        auto_shard_dataset: bool = False,
+        cross_tower_ops: Any = None,
+    ) -> None:
+        if sum(given is not None for given in (devices, num_gpus, num_gpus_per_worker)) > 1:
+            raise ValueError("give only one of devices, num_gpus and num_gpus_per_worker")
+        count = num_gpus or num_gpus_per_worker or 0
+        super().__init__(devices or [f"/device:GPU:{index}" for index in range(count)])
 
 
 @export(v2=["distribute.TPUStrategy"])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardloop import _core
 from shardloop.exports import export
+from shardloop.tf import protos
 from shardloop.tf.framework import dtypes
 from shardloop.tf.framework.defaults import session_for
 from shardloop.tf.framework.dtypes import DType
@@ -246,6 +247,15 @@ class Operation:
     def device(self) -> str:
         self.graph._placement.settle(self.graph)
         return self._device
+
+    @property
+    def node_def(self) -> Any:
+        """A copy, without the attributes that follow from the inputs, such as `T`."""
+        node = protos.message("NodeDef").FromString(_core.node_view(self))
+        node.input.extend(x.name.removesuffix(":0") for x in self.inputs)
+        node.input.extend(f"^{op.name}" for op in self.control_inputs)
+        node.device = self.device
+        return node
 
     def get_attr(self, name: str) -> Any:
         attrs = _core.attributes(self)

@@ -72,6 +72,7 @@ def expect_cell(cell_name: str, cell: Any) -> None:
 class RNNCell(Layer):
     """A subclass defines `state_size`, `output_size` and `call`, which may use `get_variable`."""
 
+    _is_tf_rnn_cell = True  # Keras gives such a cell a single state by itself, not in a list.
     _owns_all_in_scope = True
 
     @property

@@ -106,6 +106,8 @@ def call_cell(cell: Any, inputs: Any, states: Any, constants: Any, training: Any
         if not accepts(cell, "constants"):
             raise ValueError(f"{cell!r} was given constants, but its `call` does not take them")
         arguments["constants"] = constants
+    if getattr(cell, "_is_tf_rnn_cell", False) and len(states) == 1:
+        states = states[0]
     return (cell if callable(cell) else cell.call)(inputs, states, **arguments)
 
 
