@@ -171,6 +171,7 @@ class GraphWriter {
   void write() {
     const auto needed = with_dependencies(options_.needed);
     TypeNames refused;
+    // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): the names are sorted.
     for (const Node* node : needed) refused.merge(TypeNames(faults_of(*node)));
     if (!refused.empty()) {
       fail(ErrorCode::kUnimplemented, "the model needs ops that cannot be written to a file: {}",

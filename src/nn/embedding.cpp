@@ -238,7 +238,7 @@ Operation sum_bags(const Value& table, const std::vector<Value>& bags) {
 }
 
 Value as_activations(const Feature& feature, const Operation& sums) {
-  const Value flat = sums.output(0);
+  Value flat = sums.output(0);
   if (feature.max_length == 0) return flat;
   const Shape& shape = flat.shape();
   return reshape(flat, Dims{shape[0] / feature.max_length, feature.max_length, shape[1]});

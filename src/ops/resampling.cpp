@@ -253,7 +253,7 @@ Taps kernel_taps(const Stretch& s, const ResamplingKernel& kernel, float scale, 
                std::min(2 * ceil_index(reach) + 1, s.inputs));
   for (std::int64_t o = 0; o < s.outputs; ++o, list.next()) {
     const float source = (static_cast<float>(o) + 0.5F) * step - step * shift;
-    if (!(source >= 0 && source <= extent)) continue;
+    if (std::isnan(source) || source < 0 || source > extent) continue;
     const std::int64_t first = std::max<std::int64_t>(ceil_index(source - reach - 0.5F), 0);
     const std::int64_t last =
         std::min({floor_index(source + reach - 0.5F), s.inputs - 1, first + 2 * ceil_index(reach)});

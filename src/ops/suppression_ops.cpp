@@ -45,7 +45,7 @@ struct Suppression {
         most_overlap(in[first].item<float>()),
         least_score(in[first + 1].item<float>()) {
     if (limit < 0) invalid("cannot take {} boxes", limit);
-    if (!(most_overlap >= 0 && most_overlap <= 1)) {
+    if (std::isnan(most_overlap) || most_overlap < 0 || most_overlap > 1) {
       invalid("'iou_threshold' must be from 0 to 1, not {}", most_overlap);
     }
   }

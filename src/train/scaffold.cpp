@@ -83,8 +83,8 @@ std::optional<std::string> train::restore_for_chief(Session& session, Saver* sav
     invalid("give a folder of checkpoints or one checkpoint, not both");
   }
   const auto state = options.folder.empty() ? std::nullopt : read_checkpoint_state(options.folder);
-  const std::string latest = from_first_host("looking for a checkpoint",
-                                             state ? state->latest : options.prefix, options.stop);
+  std::string latest = from_first_host("looking for a checkpoint",
+                                       state ? state->latest : options.prefix, options.stop);
   if (saver == nullptr && !(latest.empty() && options.folder.empty())) {
     invalid("the scaffold needs a saver to restore a checkpoint");
   }

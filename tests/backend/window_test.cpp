@@ -98,8 +98,8 @@ std::unique_ptr<Kernel> kernel_for(Prim prim, const Problem& p) {
 
 // A convolution's operands and the gradient of its result, and then what follows from them.
 struct Sums {
-  Sums(const Problem& p, const Tensor& images, const Tensor& filter, const Tensor& gradient)
-      : x(images), f(filter), dy(gradient), turned(filter) {
+  Sums(const Problem& p, Tensor images, const Tensor& filter, Tensor gradient)
+      : x(std::move(images)), f(filter), dy(std::move(gradient)), turned(filter) {
     std::vector<double> ys(dy.size());
     std::vector<double> dxs(x.size());
     std::vector<double> dfs(f.size());

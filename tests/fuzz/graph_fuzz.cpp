@@ -33,7 +33,7 @@ std::vector<Signature> sample_calls(const Graph& graph, const std::string& words
         gather(concat({transpose(w, {1, 0}), slice(x, {0, 0}, {1, 4})}, 0), {1, 4}),
         reduce_sum(one_hot(top_k(tile(x, {1, 2}), 2).indices, 8), 1),
         cond(
-            reduce_max(x) > 0, [&] { return x; }, [&] { return -x; })[0],
+            reduce_max(x) > 0, [&] { return identity(x); }, [&] { return -x; })[0],
         repeat(graph, 2, twice, {x})[0]}) {
     calls.push_back({{{"x", x}}, {{"y", y}}});
   }

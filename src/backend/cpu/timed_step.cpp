@@ -78,7 +78,7 @@ class InstrSummary {
 
   std::string kernel() const {
     if (instr_.prim == Prim::kCall) return instr_.text;
-    const std::string name(ir::to_string(instr_.prim));
+    std::string name(ir::to_string(instr_.prim));
     if (instr_.prim == Prim::kMatMul) {
       return fmt::format("{}{{{}{}}}", name, "nt"[instr_.ints[0]], "nt"[instr_.ints[1]]);
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <unordered_set>
 
@@ -40,9 +41,9 @@ class BlockCutter {
     own_.insert(routine.params.begin(), routine.params.end());
     for (Instr* instr : block.instrs) add(*instr);
     for (const ValueId result : block.results) need(result, routine.finished);
-    for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
-      for (auto draft = stage->second.rbegin(); draft != stage->second.rend(); ++draft) {
-        if (finish(*draft)) routine.steps.push_back(std::move(draft->step));
+    for (auto& [stage, drafts] : std::views::reverse(stages_)) {
+      for (auto& draft : std::views::reverse(drafts)) {
+        if (finish(draft)) routine.steps.push_back(std::move(draft.step));
       }
     }
     std::ranges::reverse(routine.steps);
