@@ -10,7 +10,11 @@ double wave(double fraction) { return (1 + std::cos(std::numbers::pi * fraction)
 // Walks through the waves one by one.
 double restarting(double step, double length, double growth, double decay) {
   double height = 1;
-  for (; step >= length; length *= growth, height *= decay) step -= length;
+  while (step >= length) {
+    step -= length;
+    length *= growth;
+    height *= decay;
+  }
   return height * wave(step / length);
 }
 
