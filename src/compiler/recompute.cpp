@@ -29,7 +29,12 @@ constexpr int kMaxRecipeCost = 20;
 // Fetching more would cost more than storing and fetching the value itself.
 constexpr std::size_t kMaxIngredients = 2;
 
-int recipe_cost(Prim prim) {
+int recipe_cost(ir::Builder& builder, const Instr& instr) {
+  const Prim prim = instr.prim;
+  if (prim == Prim::kPow) {
+    const ir::Val exponent = builder[instr.operands[1]];
+    if (exponent.dtype() == DType::kFloat32 && is_all(exponent, 3)) return 2;
+  }
   if (prim == Prim::kPow || prim == Prim::kFloorDiv || prim == Prim::kFloorMod) {
     return kMaxRecipeCost + 1;
   }
@@ -158,7 +163,7 @@ class Recomputer {
       }
     }
     int cost = 0;
-    for (const ValueId step : recipe.steps) cost += recipe_cost(program_.def(step)->prim);
+    for (const ValueId step : recipe.steps) cost += recipe_cost(builder_, *program_.def(step));
     const auto is_at_hand = [&](ValueId value) {
       return !from_kept_values || outlives(value, life);
     };

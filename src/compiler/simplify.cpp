@@ -30,10 +30,8 @@ Val use_special_operands(Prim prim, const Vals& x) {
       [[fallthrough]];
     case Prim::kSub: return is_all(x[1], 0) ? x[0] : Val();
     case Prim::kPow:
-      // The kernel takes these two powers in the same way.
-      if (x[0].dtype() != DType::kFloat32) return {};
-      if (is_all(x[1], 2)) return x[0] * x[0];
-      return is_all(x[1], 3) ? x[0] * x[0] * x[0] : Val();
+      // A cube would be rounded twice.
+      return x[0].dtype() == DType::kFloat32 && is_all(x[1], 2) ? x[0] * x[0] : Val();
     case Prim::kNeg:
     case Prim::kNot: return source_of(x[0], prim);
     case Prim::kSelect:

@@ -219,10 +219,10 @@ class LargeValues : public Passes {
   }
 };
 
-TEST_F(LargeValues, SquaresAndCubesAreProducts) {
+TEST_F(LargeValues, ASquareIsAProduct) {
   const Value x = filled({100}, 1);
   const Value y = pow(x, 3) + pow(x, 2) + pow(x, 4);
-  EXPECT_EQ(after("simplify", y, " pow("), 1);
+  EXPECT_EQ(after("simplify", y, " pow("), 2);
   expect_unchanged(y);
 }
 

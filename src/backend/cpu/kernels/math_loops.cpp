@@ -119,12 +119,33 @@ HWY_FLATTEN void run_wave(const Call& call, Slots slots, std::int64_t count) {
   }
 }
 
-// Squares and cubes are products, as `simplify` makes them. For the rest, float64 has digits enough
-// to take a float32 power by way of its logarithm.
-HWY_FLATTEN void run_float_power(const Call& call, Slots slots, std::int64_t count) {
-  const Tag<float> d;
+// Applies `kFunction` to a vector of bases and one of exponents, as float64.
+template <auto kFunction>
+HWY_INLINE Vector<float> in_double(const float* base, const float* exponent) {
   const Tag<double> wide;
   const hn::Half<Tag<float>> half;
+  hn::Vec<hn::Half<Tag<float>>> halves[2];
+  SHARDLOOP_UNROLL
+  for (std::int64_t k = 0; k < 2; ++k) {
+    const Vector<double> x = hn::PromoteTo(wide, hn::LoadU(half, base + k * kLanes<double>));
+    const Vector<double> y = hn::PromoteTo(wide, hn::LoadU(half, exponent + k * kLanes<double>));
+    halves[k] = hn::DemoteTo(half, kFunction(x, y));
+  }
+  return hn::Combine(Tag<float>(), halves[1], halves[0]);
+}
+
+HWY_INLINE Vector<double> square_or_cube(Vector<double> x, Vector<double> y) {
+  const Vector<double> square = hn::Mul(x, x);
+  return hn::IfThenElse(hn::Eq(y, hn::Set(Tag<double>(), 3)), hn::Mul(square, x), square);
+}
+
+HWY_INLINE Vector<double> size_of_power(Vector<double> x, Vector<double> y) {
+  return exp_of<double>(hn::Mul(y, function_of<double, Prim::kLog>(hn::Abs(x))));
+}
+
+// float64 has digits enough to take a float32 power by multiplying, or by way of its logarithm.
+HWY_FLATTEN void run_float_power(const Call& call, Slots slots, std::int64_t count) {
+  const Tag<float> d;
   const Source<float> bases = call.operand<float>(slots, 0);
   const Source<float> exponents = call.operand<float>(slots, 1);
   auto* to = call.result<float>(slots);
@@ -133,23 +154,13 @@ HWY_FLATTEN void run_float_power(const Call& call, Slots slots, std::int64_t cou
     const float* exponent = exponents.at(i);
     const Vector<float> x = hn::LoadU(d, base);
     const Vector<float> y = hn::LoadU(d, exponent);
-    const auto cubed = hn::Eq(y, hn::Set(d, 3));
-    const auto multiplied = hn::Or(cubed, hn::Eq(y, hn::Set(d, 2)));
-    const Vector<float> product = hn::IfThenElse(cubed, hn::Mul(hn::Mul(x, x), x), hn::Mul(x, x));
+    const auto multiplied = hn::Or(hn::Eq(y, hn::Set(d, 2)), hn::Eq(y, hn::Set(d, 3)));
+    const Vector<float> product = in_double<square_or_cube>(base, exponent);
     if (hn::AllTrue(d, multiplied)) {
       hn::StoreU(product, d, to + i);
       continue;
     }
-    hn::Vec<hn::Half<Tag<float>>> halves[2];
-    SHARDLOOP_UNROLL
-    for (std::int64_t k = 0; k < 2; ++k) {
-      const auto widened = [&](const float* from) HWY_ATTR {
-        return hn::PromoteTo(wide, hn::LoadU(half, from + k * kLanes<double>));
-      };
-      const Vector<double> log = function_of<double, Prim::kLog>(hn::Abs(widened(base)));
-      halves[k] = hn::DemoteTo(half, exp_of<double>(hn::Mul(widened(exponent), log)));
-    }
-    const Vector<float> size = hn::Combine(d, halves[1], halves[0]);
+    const Vector<float> size = in_double<size_of_power>(base, exponent);
     const Vector<float> middle = hn::Mul(y, hn::Set(d, 0.5F));
     const auto whole = hn::Eq(hn::Floor(y), y);
     const auto odd = hn::And(whole, hn::Lt(hn::Floor(middle), middle));
