@@ -1,6 +1,7 @@
 // A PJRT plugin that only fails, in the way that SHARDLOOP_MOCK_FAULT names.
 
 #include <array>
+#include <bit>
 #include <cstdlib>
 #include <string_view>
 
@@ -32,19 +33,20 @@ pjrt::Error* fail_if(std::string_view fault, int code) {
 
 const MockError* own(const pjrt::Error* error) { return reinterpret_cast<const MockError*>(error); }
 
+pjrt::Function without_result(void (*procedure)(void*)) {
+  return std::bit_cast<pjrt::Function>(procedure);
+}
+
 Table make_table() {
   Table table{};
   table.functions.fill([](void*) -> pjrt::Error* { return nullptr; });
-  table.functions[pjrt::ErrorDestroy::kSlot] = [](void* given) -> pjrt::Error* {
-    delete own(static_cast<pjrt::ErrorDestroy*>(given)->error);
-    return nullptr;
-  };
-  table.functions[pjrt::ErrorMessage::kSlot] = [](void* given) -> pjrt::Error* {
+  table.functions[pjrt::ErrorDestroy::kSlot] = without_result(
+      [](void* given) { delete own(static_cast<pjrt::ErrorDestroy*>(given)->error); });
+  table.functions[pjrt::ErrorMessage::kSlot] = without_result([](void* given) {
     auto& asked = *static_cast<pjrt::ErrorMessage*>(given);
     asked.text = own(asked.error)->text.data();
     asked.text_size = own(asked.error)->text.size();
-    return nullptr;
-  };
+  });
   table.functions[pjrt::ErrorGetCode::kSlot] = [](void* given) -> pjrt::Error* {
     auto& asked = *static_cast<pjrt::ErrorGetCode*>(given);
     asked.code = own(asked.error)->code;
