@@ -1,5 +1,6 @@
 // Ops on variables. Their lowerings are pure: they take old values and give new ones.
 
+#include "ir/compose.h"
 #include "ops/rules.h"
 
 namespace shardloop::ops {
@@ -45,11 +46,18 @@ void define_reference_writes(OpTable& table) {
   }
 }
 
-std::vector<Tensor> count_up(const OpUse& op, const std::vector<Tensor>& in) {
-  const std::int64_t count = index_values(in[0])[0];
+// The old count comes from the new one, so that the variable is changed in place and at once.
+// Otherwise a run that went on to wait on a queue would let another take the same count.
+Vals lower_count_up(const Lowering& op) {
   const auto limit = op.attr<std::int64_t>("limit");
-  if (count >= limit) fail(ErrorCode::kOutOfRange, "Reached limit of {}", limit);
-  return {scalar_tensor(op.dtype(0), count), scalar_tensor(op.dtype(0), count + 1)};
+  const Val below = ir::cast(op[0], DType::kInt64) < ir::index_constant(*op.builder, limit);
+  op.builder->emit({.prim = Prim::kAssert,
+                    .operands = {below.id()},
+                    .ints = {static_cast<std::int64_t>(ErrorCode::kOutOfRange)},
+                    .text = fmt::format("Reached limit of {}", limit)},
+                   {});
+  const Val next = op[0] + 1;
+  return {next - 1, next};
 }
 
 }  // namespace
@@ -112,7 +120,7 @@ void define_state_ops(OpTable& table) {
             return like_first_input(op);
           },
       .gradient = no_gradient,
-      .host = count_up,
+      .lower = lower_count_up,
   });
   define_reference_writes(table);
 }

@@ -168,3 +168,12 @@ def test_a_graph_is_freed():
     del graph, session
     gc.collect()
     assert watched() is None
+
+
+def test_a_count_is_taken_before_its_run_lets_go_of_the_variable():
+    count = tf.Variable(0)
+    with tf.control_dependencies([tf.count_up_to(count, 1)]):
+        inside = tf.py_func(lambda: session.run(count), [], tf.int32)
+    with tf.Session() as session:
+        session.run(count.initializer)
+        assert session.run(inside) == 1
