@@ -33,7 +33,8 @@ cases.op("logdet", linalg.logdet, DEFINITE)
 cases.table(
     singular=lambda: [linalg.det(tf.ones([2, 2])), linalg.slogdet(tf.zeros([2, 2]))[1]],
     empty=lambda: [linalg.det(tf.zeros([2, 0, 0])), linalg.inv(tf.zeros([0, 2, 2]))],
-    indefinite=lambda: linalg.cholesky([[1.0, 2.0], [2.0, 1.0]]),
+    # TensorFlow leaves whatever was in memory above the diagonal.
+    indefinite=lambda: linalg.band_part(linalg.cholesky([[1.0, 2.0], [2.0, 1.0]]), -1, 0),
     singular_inverse_fails=lambda: linalg.inv(tf.ones([2, 2])),
     oblong_fails=lambda: linalg.inv(tf.ones([2, 3])),
     mismatched_fails=lambda: linalg.solve(tf.eye(2), tf.ones([3, 1])),
