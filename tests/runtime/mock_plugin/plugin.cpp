@@ -1,7 +1,6 @@
 // A PJRT plugin that only fails, in the way that SHARDLOOP_MOCK_FAULT names.
 
 #include <array>
-#include <bit>
 #include <cstdlib>
 #include <string_view>
 
@@ -34,7 +33,8 @@ pjrt::Error* fail_if(std::string_view fault, int code) {
 const MockError* own(const pjrt::Error* error) { return reinterpret_cast<const MockError*>(error); }
 
 pjrt::Function without_result(void (*procedure)(void*)) {
-  return std::bit_cast<pjrt::Function>(procedure);
+  // GCC warns of a direct cast.
+  return reinterpret_cast<pjrt::Function>(reinterpret_cast<void (*)()>(procedure));
 }
 
 Table make_table() {
