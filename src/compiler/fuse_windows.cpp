@@ -3,12 +3,10 @@
 // pooled gradient, which is the smaller.
 
 #include <algorithm>
-#include <cmath>
-#include <vector>
 
 #include "compiler/passes.h"
+#include "compiler/patterns.h"
 #include "compiler/rewrite.h"
-#include "core/tensors.h"
 #include "ir/emit.h"
 #include "ir/window.h"
 
@@ -21,12 +19,7 @@ class WindowFuser {
   using Prim = ir::Prim;
   using Val = ir::Val;
 
-  explicit WindowFuser(const ir::Program& program)
-      : program_(program), uses_(program.values.size()) {
-    const auto count = [&](ir::ValueId value) { ++uses_[value]; };
-    for (const Instr* instr : program.main.instrs) for_each_use(*instr, count);
-    std::ranges::for_each(program.main.results, count);
-  }
+  explicit WindowFuser(const ir::Program& program) : program_(program), uses_(program) {}
 
   Val replacement(ir::Builder& builder, const Instr& instr, const ir::Block& block) {
     const auto x = [&](int i) { return builder[instr.operands[i]]; };
@@ -34,17 +27,14 @@ class WindowFuser {
     if (instr.prim == Prim::kAdd) {
       found = with_bias(x(0), x(1), block);
       if (!found) found = with_bias(x(1), x(0), block);
-    } else if (instr.prim == Prim::kMax && is_zero(instr.operands[1])) {
+    } else if (instr.prim == Prim::kMax && is_zero(x(1))) {
       found = rectified(x(0), block);
-    } else if (instr.prim == Prim::kSelect && is_zero(instr.operands[2])) {
+    } else if (instr.prim == Prim::kSelect && is_zero(x(2))) {
       found = masked_first(x(0), x(1), block);
     } else if (instr.prim == Prim::kReduce && static_cast<Prim>(instr.ints[0]) == Prim::kAdd) {
       found = summed_first(x(0));
     }
-    if (found) {
-      uses_.resize(program_.values.size());
-      uses_[found.id()] = uses_[instr.results[0]];
-    }
+    if (found) uses_.pass_on(instr.results[0], found.id());
     return found;
   }
 
@@ -53,18 +43,11 @@ class WindowFuser {
   // often.
   const Instr* sole(Val value, Prim prim, const ir::Block& block) const {
     const Instr* def = program_.def(value.id(), prim);
-    if (def == nullptr || value.id() >= std::ssize(uses_) || uses_[value.id()] != 1) return nullptr;
+    if (def == nullptr || !uses_.is_one(value.id())) return nullptr;
     return std::ranges::count(block.instrs, def) > 0 ? def : nullptr;
   }
 
-  bool is_zero(ir::ValueId value) const {
-    const Instr* repeat = program_.def(value, Prim::kBroadcast);
-    const Tensor& constant = program_.values[repeat ? repeat->operands[0] : value].constant;
-    if (!constant.has_value() || constant.size() != 1 || !is_floating(constant.dtype()))
-      return false;
-    const double number = element_as_double(constant, 0);
-    return number == 0 && !std::signbit(number);
-  }
+  static bool is_zero(Val value) { return is_floating(value.dtype()) && is_all(value, 0); }
 
   static Val again(Val like, const Instr& instr, const ir::ValueIds& operands, const Dims& ints) {
     ir::Builder& builder = like.builder();
@@ -103,7 +86,7 @@ class WindowFuser {
   Val masked_first(Val mask, Val gradient, const ir::Block& block) const {
     const Instr* unpool = sole(gradient, Prim::kMaxUnpool, block);
     const Instr* test = program_.def(mask.id(), Prim::kLt);
-    if (unpool == nullptr || test == nullptr || !is_zero(test->operands[0]) ||
+    if (unpool == nullptr || test == nullptr || !is_zero(mask.builder()[test->operands[0]]) ||
         test->operands[1] != unpool->operands[0]) {
       return {};
     }
@@ -132,7 +115,7 @@ class WindowFuser {
   }
 
   const ir::Program& program_;
-  std::vector<int> uses_;
+  UseCounts uses_;
 };
 
 }  // namespace

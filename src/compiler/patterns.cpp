@@ -1,5 +1,6 @@
 #include "compiler/patterns.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/tensors.h"
@@ -47,6 +48,11 @@ UseCounts::UseCounts(const ir::Program& program) : counts_(program.values.size()
 
 bool UseCounts::is_one(ir::ValueId value) const {
   return value < std::ssize(counts_) && counts_[value] == 1;
+}
+
+void UseCounts::pass_on(ir::ValueId from, ir::ValueId to) {
+  counts_.resize(std::max<std::size_t>(counts_.size(), std::max(from, to) + 1));
+  counts_[to] = counts_[from];
 }
 
 }  // namespace shardloop::compiler

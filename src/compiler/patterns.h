@@ -27,8 +27,10 @@ class UseCounts {
  public:
   explicit UseCounts(const ir::Program& program);
 
-  /// False for a value that was made since.
+  /// False for a value that was made since, unless it was passed another's uses.
   bool is_one(ir::ValueId value) const;
+  /// Notes that `to` replaces `from`.
+  void pass_on(ir::ValueId from, ir::ValueId to);
 
  private:
   std::vector<int> counts_;
