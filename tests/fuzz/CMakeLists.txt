@@ -15,9 +15,9 @@ shardloop_internal(fuzz_targets)
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fuzz_targets PRIVATE shardloop_proto ZLIB::ZLIB
                                            $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
-target_compile_options(fuzz_targets PRIVATE -O0)
 
 if(NOT SHARDLOOP_FUZZ)
+  target_compile_options(fuzz_targets PRIVATE -O0)
   shardloop_test(replay USES fuzz_targets)
   return()
 endif()
