@@ -26,16 +26,6 @@ def _alike(values: list[Any]) -> list[Tensor]:
     ]
 
 
-def _with_leaves(structure: Any, tensors: list[Tensor]) -> Any:
-    """`structure` with `tensors` in place of its leaves other than None, which are taken."""
-    flat = [None if x is None else tensors.pop(0) for x in nest.flatten(structure, True)]
-    return nest.pack_sequence_as(structure, flat, expand_composites=True)
-
-
-def _leaves(structure: Any) -> list[Any]:
-    return [leaf for leaf in nest.flatten(structure, expand_composites=True) if leaf is not None]
-
-
 def _of_usual_size(value: PerReplica) -> PerReplica:
     if value.usual_rows is None:
         return value
@@ -72,16 +62,17 @@ def _replicate(
     columns = []
     for leaf in nest.flatten(arguments):
         if isinstance(leaf, PerReplica):
-            each = map(_leaves, leaf._components())
+            each = map(nest.present_leaves, leaf._components())
             columns += [_alike([*parts]) for parts in zip(*each, strict=True)]
     form = []
 
     def computation(parameters: list[Tensor]) -> tuple[list[Tensor], list[Operation]]:
+        given = iter(parameters)
         args, kwargs = map_distributed(
-            arguments, lambda x: _with_leaves(x._components()[0], parameters)
+            arguments, lambda x: nest.with_leaves(x._components()[0], given)
         )
         try:
-            for variable, value in zip(on_read, parameters, strict=True):
+            for variable, value in zip(on_read, given, strict=True):
                 variable._copies.apart_in = graph
                 variable.assign(value)
             returned = function(*args, **kwargs)
@@ -90,7 +81,7 @@ def _replicate(
                 variable._copies.apart_in = None
         form.append(as_results(returned))
         ops = [x for x in nest.flatten(returned) if isinstance(x, Operation) and not x.is_eager]
-        return _leaves(form[0]) + [variable.value() for variable in on_read], ops
+        return nest.present_leaves(form[0]) + [variable.value() for variable in on_read], ops
 
     with _core.in_program_order(graph):
         before = [(variable.value(), variable._copies.stacked(variable)) for variable in on_read]
@@ -99,8 +90,9 @@ def _replicate(
         ]
         inputs = [[column[replica] for column in columns] for replica in range(replicas)]
         outputs = _core.replicate(graph, computation, inputs, None)
-        results = regroup([_with_leaves(form[0], tensors) for tensors, _ in outputs])
-        for index, variable in enumerate(on_read):
-            variable._copies.store(variable, *before[index], [left[index] for left, _ in outputs])
+        each_left = [iter(tensors) for tensors, _ in outputs]
+        results = regroup([nest.with_leaves(form[0], left) for left in each_left])
+        for variable, found in zip(on_read, before, strict=True):
+            variable._copies.store(variable, *found, [next(left) for left in each_left])
     # In a session's graph, something must be there to fetch.
-    return results if graph.building_function or _leaves(results) else outputs[0][1][0]
+    return results if graph.building_function or nest.present_leaves(results) else outputs[0][1][0]

@@ -1,11 +1,10 @@
 """Estimator."""
 
 import copy
-import math
 import os
 import tempfile
 from collections import namedtuple
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,6 +23,7 @@ from shardloop.tf.estimator.stage import Stage
 from shardloop.tf.framework import get_default_graph
 from shardloop.tf.platform.logging import get_logger
 from shardloop.tf.train import checkpoints
+from shardloop.tf.train.hooks import step_count
 from shardloop.tf.train.training_hooks import CheckpointSaverListener
 
 if TYPE_CHECKING:
@@ -113,6 +113,9 @@ def _examples(batch: Any) -> Iterator[Any]:
 @export("estimator.Estimator", f"{ROOT}.estimator.EstimatorV2")
 class Estimator:
     """Each call builds a new graph with `model_fn`, and restores the latest checkpoint."""
+
+    # For training, evaluation and prediction. Only a TPUEstimator has any.
+    _batch_sizes: Sequence[int | None] = (None, None, None)
 
     def __init__(
         self,
@@ -284,13 +287,17 @@ class Estimator:
 
         return [ExportedGraph(EXPORT_TAG_MAP[mode], mode, receive, build)]
 
-    def _options(self, *batch_sizes_and_replicas: Any) -> _core.EstimatorOptions:
+    def _replica_options(self) -> _core.ReplicaOptions | None:
+        return None
+
+    def _options(self) -> _core.EstimatorOptions:
         return _core.EstimatorOptions(
             self._model_dir,
             settings.cores,
-            math.ceil(self._config.save_summary_steps or 0) if self._config.is_chief else 0,
-            math.ceil(self._config.log_step_count_steps or 0),
-            *(batch_sizes_and_replicas or [None] * 4),
+            step_count(self._config.save_summary_steps or 0) if self._config.is_chief else 0,
+            step_count(self._config.log_step_count_steps or 0),
+            *self._batch_sizes,
+            self._replica_options(),
         )
 
     def _plan(self, mode: str) -> tuple[_core.EstimatorOptions, _core.ShardPlan]:
@@ -307,8 +314,7 @@ class Estimator:
         return options, _core.plan_shards(options, MODES.index(mode))
 
     def _count(self, plan: _core.ShardPlan, steps: Any) -> int | None:
-        """A count is often written as 1e6, or as the result of a division."""
-        return None if steps is None else math.ceil(max(-(2**62), min(steps, 2**62)))
+        return None if steps is None else step_count(steps)
 
     def _input_params(self, plan: _core.ShardPlan, call: tuple[int, int, int]) -> dict[str, Any]:
         return {}

@@ -16,7 +16,7 @@ from shardloop.tf.estimator.export_outputs import (
 from shardloop.tf.estimator.exporting import ExportedGraph, export_graphs
 from shardloop.tf.estimator.functions import call_by_name
 from shardloop.tf.estimator.paths import ROOT
-from shardloop.tf.estimator.specs import EstimatorSpec, ModeKeys, TPUEstimatorSpec, scaffold_of
+from shardloop.tf.estimator.specs import EstimatorSpec, ModeKeys, either_spec, scaffold_of
 from shardloop.tf.framework import Tensor, convert_to_tensor, get_default_graph, nest
 from shardloop.tf.saved_model.signatures import SERVING, TPU
 from shardloop.tf.tpu.replication import rewrite
@@ -120,9 +120,8 @@ def spec_on_device(
     def computation(*tensors: Tensor) -> list[Tensor]:
         passed = iter(tensors)
         leaves = [next(passed) if isinstance(x, Tensor) else x for x in given]
-        spec = build(*nest.pack_sequence_as([features, labels], leaves, expand_composites=True))
-        if not isinstance(spec, (EstimatorSpec, TPUEstimatorSpec)):
-            raise ValueError(f"model_fn should return a TPUEstimatorSpec, not {spec!r}")
+        own = nest.pack_sequence_as([features, labels], leaves, expand_composites=True)
+        spec = either_spec(build(*own))
         specs.append(spec)
         results = [spec.predictions, [tensors_of(out) for out in spec.export_outputs.values()]]
         inner.update({id(x): x for x in nest.flatten(results) if x is not None})

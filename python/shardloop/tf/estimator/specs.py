@@ -251,3 +251,9 @@ class TPUEstimatorSpec(_TPUFields):
             evaluation_hooks=self.evaluation_hooks + more,
             prediction_hooks=self.prediction_hooks + more,
         )
+
+
+def either_spec(spec: Any) -> EstimatorSpec | TPUEstimatorSpec:
+    if not isinstance(spec, (EstimatorSpec, TPUEstimatorSpec)):
+        raise ValueError(f"model_fn should return a TPUEstimatorSpec, not {type(spec).__name__}")
+    return spec

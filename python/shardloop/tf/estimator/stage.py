@@ -50,10 +50,6 @@ _HOOK_FIELDS = {
 HostCall = tuple[Callable[[list[Tensor]], Any], list[Tensor]]
 
 
-def _leaves(structure: Any) -> list[Any]:
-    return [x for x in nest.flatten(structure, expand_composites=True) if x is not None]
-
-
 def _features_and_labels(result: Any) -> tuple[Any, Any]:
     if not isinstance(result, (list, tuple)):
         return result, None
@@ -92,7 +88,7 @@ def _flat_metrics(metrics: Any) -> list[tuple[str, Tensor, Tensor]]:
 
 
 def _flat_effects(fetches: Any) -> tuple[list[Tensor], list[Operation]]:
-    return [], [group(_leaves(fetches))]
+    return [], [group(nest.present_leaves(fetches))]
 
 
 def _erase_bar(record: logging.LogRecord) -> bool:
@@ -160,22 +156,21 @@ class Stage:
         self._batch = features, labels = _features_and_labels(result)
         if not plan.replicated:
             # The model gets them as they are, tensors or not.
-            return [x for x in _leaves(result) if type(x) is Tensor], source, 0, [], []
+            return [x for x in nest.present_leaves(result) if type(x) is Tensor], source, 0, [], []
         ids: list[Tensor] = []
         if self._tables is not None:
             rows = None if self._mode == ModeKeys.PREDICT else plan.input_batch
             features, ids = self._tables.take_ids(features, rows)
             self._batch = features, labels
-        flat = [convert_to_tensor(x) for x in _leaves(self._batch)] + ids
-        return flat, source, len(_leaves(features)), *estimator._input_layout(features, labels)
+        flat = [convert_to_tensor(x) for x in nest.present_leaves(self._batch)] + ids
+        first_label = len(nest.present_leaves(features))
+        return flat, source, first_label, *estimator._input_layout(features, labels)
 
     def model(self, batch: list[Tensor]) -> tuple[Any, ...]:
         features, labels = self._batch
         if self._plan.replicated:
             given = iter(batch)
-            features, labels = nest.map_structure(
-                lambda x: None if x is None else next(given), self._batch, expand_composites=True
-            )
+            features, labels = nest.with_leaves(self._batch, given)
             if self._tables is not None:
                 self._tables.give_activations(features, list(given))
         if self._mode == ModeKeys.PREDICT and not self._plan.replicated:

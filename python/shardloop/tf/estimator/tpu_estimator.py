@@ -11,7 +11,13 @@ from shardloop.tf.estimator.exporting import ExportedGraph
 from shardloop.tf.estimator.functions import fn_args, whole_number
 from shardloop.tf.estimator.inference import device_graph
 from shardloop.tf.estimator.paths import ROOT
-from shardloop.tf.estimator.specs import EstimatorSpec, ModeKeys, TPUEstimatorSpec, tpu_spellings
+from shardloop.tf.estimator.specs import (
+    EstimatorSpec,
+    ModeKeys,
+    TPUEstimatorSpec,
+    either_spec,
+    tpu_spellings,
+)
 from shardloop.tf.estimator.tpu_config import InputPipelineConfig, RunConfig
 from shardloop.tf.estimator.tpu_context import TPUContext
 from shardloop.tf.framework import nest
@@ -49,7 +55,7 @@ def _keys(structure: Any) -> list[Any]:
 def _partitions(tensors: Any, dims: Any, index: int, kind: str) -> list[list[int]]:
     """`dims` mirrors `tensors`, with a list of ways or None in place of each."""
     if tensors is None or dims is None:
-        return [[] for x in nest.flatten(tensors, expand_composites=True) if x is not None]
+        return [[] for _ in nest.present_leaves(tensors)]
     fault = f"TPUConfig.input_partition_dims[{index}] mismatched"
     if _keys(tensors) != _keys(dims):
         raise ValueError(f"{fault} {kind} keys. Expected {_keys(tensors)}, got {_keys(dims)}")
@@ -140,9 +146,8 @@ class TPUEstimator(Estimator):
             graph = graph._replace(build=own_choice)
         return [*graphs, graph]
 
-    def _options(self, *_: Any) -> _core.EstimatorOptions:
-        replicas = self._config.tpu_config._options(self._eval_on_tpu) if self._use_tpu else None
-        return super()._options(*self._batch_sizes, replicas)
+    def _replica_options(self) -> _core.ReplicaOptions | None:
+        return self._config.tpu_config._options(self._eval_on_tpu) if self._use_tpu else None
 
     def _count(self, plan: _core.ShardPlan, steps: Any) -> int | None:
         return super()._count(plan, whole_number(steps, "steps") if plan.replicated else steps)
@@ -176,10 +181,6 @@ class TPUEstimator(Estimator):
     def _build_model(self, features: Any, labels: Any, mode: str, plan: _core.ShardPlan) -> Any:
         params = self._sized_params(plan, plan.model_batch, None) | {"use_tpu": plan.replicated}
         spec = self._user_spec(features, labels, mode, self.config, **params)
-        if not isinstance(spec, (EstimatorSpec, TPUEstimatorSpec)):
-            raise ValueError(
-                f"model_fn should return a TPUEstimatorSpec, not {type(spec).__name__}"
-            )
         if not plan.replicated:
             return spec
         if isinstance(spec, EstimatorSpec):
@@ -202,16 +203,10 @@ class TPUEstimator(Estimator):
     ) -> EstimatorSpec:
         """There is no `batch_size`, and `use_tpu` is false, unless `more_params` has them."""
         spec = self._user_spec(features, labels, mode, config, **{"use_tpu": False, **more_params})
-        if isinstance(spec, TPUEstimatorSpec):
-            return spec.as_estimator_spec()
-        if not isinstance(spec, EstimatorSpec):
-            raise ValueError(
-                f"model_fn should return a TPUEstimatorSpec, not {type(spec).__name__}"
-            )
-        return spec
+        return spec.as_estimator_spec() if isinstance(spec, TPUEstimatorSpec) else spec
 
     def _user_spec(
         self, features: Any, labels: Any, mode: str, config: Any, **more_params: Any
-    ) -> Any:
+    ) -> EstimatorSpec | TPUEstimatorSpec:
         _expect_params(self._model_fn, "model_fn")
-        return super()._user_spec(features, labels, mode, config, **more_params)
+        return either_spec(super()._user_spec(features, labels, mode, config, **more_params))

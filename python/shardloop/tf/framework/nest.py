@@ -137,6 +137,17 @@ def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool
     return pack(structure)
 
 
+def present_leaves(structure: Any) -> list[Any]:
+    """All but None, with composites expanded."""
+    return [leaf for leaf in flatten(structure, expand_composites=True) if leaf is not None]
+
+
+def with_leaves(structure: Any, leaves: Iterator[Any]) -> Any:
+    """`structure`, with the next of `leaves` in place of each of its `present_leaves`."""
+    flat = [None if leaf is None else next(leaves) for leaf in flatten(structure, True)]
+    return pack_sequence_as(structure, flat, expand_composites=True)
+
+
 def _same_kind(a: Any, b: Any) -> bool:
     if hasattr(a, "_fields") and hasattr(b, "_fields"):
         return (type(a).__name__, a._fields) == (type(b).__name__, b._fields)

@@ -17,17 +17,6 @@ from shardloop.tf.tpu.calling import expect_arity, refuse, spellings, tensors_th
 Results = tuple[list[Tensor], list[Operation]]
 
 
-def _filled(structure: Any, tensors: Sequence[Tensor]) -> Any:
-    """`structure`, with `tensors` in place of all its leaves but None."""
-    given = iter(tensors)
-    flat = [None if x is None else next(given) for x in nest.flatten(structure, True)]
-    return nest.pack_sequence_as(structure, flat, expand_composites=True)
-
-
-def _leaves(structure: Any) -> list[Any]:
-    return [x for x in nest.flatten(structure, expand_composites=True) if x is not None]
-
-
 def _cores_of(device_assignment: Any) -> list[list[int]]:
     if device_assignment is not None and not isinstance(device_assignment, DeviceAssignment):
         raise TypeError(f"device_assignment must be a DeviceAssignment, not {device_assignment!r}")
@@ -48,26 +37,26 @@ class _Trace:
 
     def __call__(self, parameters: list[Tensor]) -> Results:
         fed = [] if self._infeed is None else self._infeed.generate_dequeue_op()
-        returned = self._computation(*_filled(self._inputs, parameters), *fed)
+        returned = self._computation(*nest.with_leaves(self._inputs, iter(parameters)), *fed)
         if returned is None:
             returned = []
         elif not nest.is_nested(returned):
             returned = [returned]
         if isinstance(returned, (list, tuple)) and not any(map(nest.is_nested, returned)):
             self._form = [item for item in returned if not isinstance(item, Operation)]
-        elif any(isinstance(leaf, Operation) for leaf in _leaves(returned)):
+        elif any(isinstance(leaf, Operation) for leaf in nest.present_leaves(returned)):
             raise ValueError(
                 "a replicated computation does not support Operations in a nested result; "
                 "make a returned Tensor depend on them"
             )
         else:
             self._form = returned
-        tensors, ops = tensors_then_ops(_leaves(returned), "TPU functions")
+        tensors, ops = tensors_then_ops(nest.present_leaves(returned), "TPU functions")
         return tensors, ops + [item.op for item in fed[:1]]
 
     def result(self, results: Results) -> Any:
         tensors, ops = results
-        return _filled(self._form, tensors) if tensors else ops[0]
+        return nest.with_leaves(self._form, iter(tensors)) if tensors else ops[0]
 
 
 @spellings("replicate")
@@ -90,9 +79,9 @@ def replicate(
         return []
     for own in inputs[1:]:
         nest.assert_same_structure(inputs[0], own)
-    graph = graph_of(_leaves(inputs))
+    graph = graph_of(nest.present_leaves(inputs))
     with graph.as_default():
-        flat = [[convert_to_tensor(x) for x in _leaves(own)] for own in inputs]
+        flat = [[convert_to_tensor(x) for x in nest.present_leaves(own)] for own in inputs]
         trace = _Trace(computation, list(inputs[0]), infeed_queue, len(inputs))
         each = _core.replicate_on(graph, _cores_of(device_assignment), trace, flat, name)
         return [trace.result(results) for results in each]

@@ -84,6 +84,11 @@ class NativeHook(SessionRunHook):
         self._hook.end(self._enter(session))
 
 
+def step_count(steps: Any) -> int:
+    """A count is often written as 1e6, as infinity, or as the result of a division."""
+    return math.ceil(max(-(2**62), min(steps, 2**62)))
+
+
 def needed_global_step(hook: str) -> Variable:
     found = get_global_step()
     if found is None:
@@ -106,8 +111,7 @@ class StopAtStepHook(NativeHook):
     def begin(self) -> None:
         step = self._global_step_tensor = needed_global_step("StopAtStepHook")
         relative = self._num_steps is not None
-        # A count is often written as 1e6, or as the result of a division.
-        count = math.ceil(min(self._num_steps if relative else self._last_step, 2**62))
+        count = step_count(self._num_steps if relative else self._last_step)
         self._hook = _core.StopAtStepHook(count, relative, step)
         self._hook.begin(step.graph)
 

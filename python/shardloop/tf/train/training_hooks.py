@@ -1,7 +1,6 @@
 """The standard hooks of training. When each acts is decided in C++, which calls back the methods
 that subclasses replace."""
 
-import math
 import os
 import posixpath
 import weakref
@@ -24,14 +23,14 @@ from shardloop.tf.train.hooks import (
     SessionRunValues,
     hook_spellings,
     needed_global_step,
+    step_count,
 )
 
 
 def _every(steps: Any, secs: Any) -> _core.Every:
     if (steps is None) == (secs is None):
         raise ValueError("Exactly one of a number of steps and a number of seconds must be given.")
-    # A count is often the result of a division.
-    count = None if steps is None else math.ceil(min(steps, 2**62))
+    count = None if steps is None else step_count(steps)
     return _core.Every(count, None if secs is None else float(secs))
 
 
@@ -329,7 +328,7 @@ class GlobalStepWaiterHook(SessionRunHook):
         self._wait_until_step = wait_until_step
 
     def begin(self) -> None:
-        self._hook = _core.GlobalStepWaiterHook(math.ceil(self._wait_until_step))
+        self._hook = _core.GlobalStepWaiterHook(step_count(self._wait_until_step))
         self._hook.begin(needed_global_step("GlobalStepWaiterHook").graph)
 
     def before_run(self, run_context: SessionRunContext) -> None:
