@@ -174,3 +174,17 @@ def test_a_manager_keeps_its_interval_and_carries_on(tmp_path, eager):
     assert second.restore_or_initialize() == f"{tmp_path}/c-3"
     second.save(step.assign_add(2))
     assert sorted(path.stem for path in tmp_path.glob("*.index")) == ["c-3", "c-5"]
+
+
+def test_a_checkpoint_takes_a_session_that_is_not_the_default(tmp_path):
+    w = tf.Variable(3.0)
+    checkpoint, session = tf.train.Checkpoint(w=w), tf.Session()
+    session.run(w.initializer)
+    prefixes = [
+        checkpoint.save(tmp_path / "a", session),
+        checkpoint.save(tmp_path / "a", session=session),
+        checkpoint.write(tmp_path / "b", session),
+    ]
+    assert [Path(prefix).name for prefix in prefixes] == ["a-1", "a-2", "b"]
+    for prefix in prefixes:
+        assert tf.train.load_variable(prefix, "w/.ATTRIBUTES/VARIABLE_VALUE") == 3

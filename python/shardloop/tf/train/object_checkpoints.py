@@ -16,6 +16,7 @@ from shardloop import _core
 from shardloop.exports import export
 from shardloop.hosts import host_index, on_first_host
 from shardloop.tf import protos
+from shardloop.tf.client.session import BaseSession
 from shardloop.tf.framework import dtypes, init_scope
 from shardloop.tf.framework.defaults import session_for
 from shardloop.tf.framework.eager import executing_eagerly
@@ -330,6 +331,12 @@ class CheckpointOptions:
         self.experimental_write_callbacks = experimental_write_callbacks
 
 
+def _options_and_session(first: Any, second: Any) -> tuple[Any, Any]:
+    """TensorFlow 1 takes the session first."""
+    swapped = isinstance(first, BaseSession) or isinstance(second, CheckpointOptions)
+    return (second, first) if swapped else (first, second)
+
+
 @export("train.Checkpoint")
 class Checkpoint(Trackable):
     """Its keywords and attributes are saved. So are those of `root`, as if they were its own."""
@@ -382,10 +389,9 @@ class Checkpoint(Trackable):
         return int(session.run(self._count_op))
 
     def _write(self, prefix: Any, record: bool, options: Any, session: Any) -> str:
-        if not executing_eagerly() and _session_of(_ObjectGraph(self).variables.values()) is None:
+        in_graph = not executing_eagerly()
+        if in_graph and _session_of(_ObjectGraph(self).variables.values(), session) is None:
             raise NotImplementedError("a Checkpoint cannot be written inside a tf.function")
-        if options is not None and not isinstance(options, CheckpointOptions):
-            options, session = None, options
         written = save_object(self, prefix, record, session)
         for callback in getattr(options, "experimental_write_callbacks", None) or ():
             callback(*[written][: len(inspect.signature(callback).parameters)])
@@ -393,9 +399,10 @@ class Checkpoint(Trackable):
 
     def write(self, file_prefix: Any, options: Any = None, session: Any = None) -> str:
         """Neither numbers the checkpoint nor records it."""
-        return self._write(file_prefix, False, options, session)
+        return self._write(file_prefix, False, *_options_and_session(options, session))
 
     def save(self, file_prefix: Any, options: Any = None, session: Any = None) -> str:
+        options, session = _options_and_session(options, session)
         number = self._count_save(session)
         return self._write(f"{os.fsdecode(file_prefix)}-{number}", True, options, session)
 
