@@ -5,6 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf1
 import tensorflow.compat.v2 as tf
 from numpy.testing import assert_allclose, assert_array_equal
+from tensorflow.python.training.moving_averages import assign_moving_average
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -140,6 +141,15 @@ def test_replicas_that_go_different_ways_keep_their_own_counts(strategy):
         count = tf.Variable(0, aggregation=Aggregation.SUM, synchronization=ON_READ)
     strategy.run(lambda: tf.cond(replica_id() < 3, lambda: count.assign_add(1), count.value))
     assert (count.numpy(), local(strategy, count)) == (3, [1, 1, 1, 0, 0, 0, 0, 0])
+
+
+def test_a_moving_average_follows_the_mean_of_the_replicas(strategy):
+    with strategy.scope():
+        average = tf.Variable(1.0, trainable=False)
+    strategy.run(
+        lambda: assign_moving_average(average, tf.cast(replica_id(), tf.float32), 0.5, False)
+    )
+    assert average.numpy() == (1 + 3.5) / 2
 
 
 def test_replicas_draw_different_numbers(strategy):

@@ -280,6 +280,45 @@ def optimisers_of_tensorflow_1():
 
 
 @cases
+def decays_of_tensorflow_1_follow_the_step():
+    train, step, w = tf1.train, tf.Variable(0, dtype=tf.int64), tf.Variable(1.0)
+    rates = [
+        train.exponential_decay(0.1, step, 2, 0.5),
+        train.natural_exp_decay(0.1, step, 2, 0.5),
+        train.inverse_time_decay(0.1, step, 2, 0.5),
+        train.polynomial_decay(0.1, step, 10),
+        train.cosine_decay(0.1, step, 10),
+        train.cosine_decay_restarts(0.1, step, 2),
+        train.piecewise_constant(step, [1], [0.1, 0.2]),
+    ]
+    optimizer = train.GradientDescentOptimizer(rates[0])
+    for _ in range(3):
+        optimizer.minimize(lambda: w * 2, step, [w])
+    return w, [rate() for rate in rates]
+
+
+@cases
+def moving_averages():
+    w, averages = tf.Variable(sample(2)), tf.train.ExponentialMovingAverage(0.75)
+    for _ in range(2):
+        averages.apply([w])
+        w.assign(w * 3)
+    return averages.average(w), raised(averages.apply, [c(1.0)])
+
+
+@cases
+def average_losses():
+    average = tf.nn.compute_average_loss
+    return [
+        average(sample(3), sample(3, 1, seed=1), 4),
+        average(sample(3, 2), sample(3, seed=1)),
+        average(sample(3, dtype="float64"), 2.0, 0),
+        raised(average, sample(3), None, -2),
+        raised(average, sample(3), None, 2.0),
+    ]
+
+
+@cases
 def modules():
     class DenseLayer(tf.Module):
         def __init__(self, name=None):

@@ -148,37 +148,3 @@ class Options:
         if mode is not None:
             raise NotImplementedError("each host has one input pipeline, so no replication mode")
         vars(self).update(options)
-
-
-@export("nn.scale_regularization_loss")
-def scale_regularization_loss(regularization_loss: Any) -> Tensor:
-    """Its sum, as this replica's share."""
-    if in_cross_replica_context():
-        raise RuntimeError("a replica's share of a loss can be taken only inside strategy.run")
-    return (
-        op("Sum", op("Reshape", regularization_loss, [-1]), 0) / get_strategy().num_replicas_in_sync
-    )
-
-
-@export("nn.compute_average_loss")
-def compute_average_loss(
-    per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
-) -> Tensor:
-    """This replica's share of the mean over the global batch, which is by default taken to be
-    this replica's batch for each replica."""
-    losses = convert_to_tensor(per_example_loss)
-    if sample_weight is not None:
-        weights = op("Cast", convert_to_tensor(sample_weight), DstT=losses.dtype)
-        extra = (weights.shape.rank or 0) - (losses.shape.rank or 0)
-        if weights.shape.rank and losses.shape.rank is not None and abs(extra) == 1:
-            weights = op("Squeeze", weights, squeeze_dims=[-1]) if extra > 0 else weights[..., None]
-        losses = losses * weights
-    if global_batch_size is None:
-        if in_cross_replica_context():
-            raise RuntimeError("outside strategy.run, compute_average_loss needs global_batch_size")
-        global_batch_size = op("Shape", losses)[0] * get_strategy().num_replicas_in_sync
-    size = convert_to_tensor(global_batch_size)
-    if not size.dtype.is_integer or size.shape.rank:
-        raise TypeError(f"global_batch_size must be an integer scalar, not {size!r}")
-    total = op("Sum", op("Reshape", losses, [-1]), 0)
-    return op("DivNoNan", total, op("Cast", size, DstT=losses.dtype))

@@ -13,7 +13,7 @@ from shardloop.tf.layers.base import InputSpec, Layer
 from shardloop.tf.layers.core import ZEROS
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.moments import moments
-from shardloop.tf.train.moving_averages import assign_moving_average
+from shardloop.tf.train.moving_averages import move_average
 
 ONES = Ones()
 
@@ -112,7 +112,7 @@ class BatchNormalization(Layer):
         found, used = self._moments(wide, others, keep_dims=len(axes) > 1), []
         for average, value in zip((self.moving_mean, self.moving_variance), found, strict=True):
             used.append(value if training is True else op("SelectV2", training, value, average))
-            self.add_update([assign_moving_average(average, used[-1], self.momentum, False).op])
+            self.add_update([move_average(average, used[-1], self.momentum).op])
         return self._normalized(x, used[0], used[1], False)
 
     def _normalized(self, x: Tensor, mean: Any, variance: Any, training: bool | Tensor) -> Any:

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from shardloop.exports import export
+from shardloop.tf.distribute.context import all_reduce, in_replica
 from shardloop.tf.framework import (
     GraphKeys,
     Operation,
@@ -15,6 +16,7 @@ from shardloop.tf.framework import (
     op,
 )
 from shardloop.tf.framework.control_flow import group
+from shardloop.tf.framework.eager import executing_eagerly
 from shardloop.tf.framework.initializers import Zeros
 from shardloop.tf.framework.partitions import share_partition
 from shardloop.tf.framework.variable_scopes import get_variable, variable_scope
@@ -36,16 +38,24 @@ def _debiased(variable: Variable, value: Any, rate: Any) -> Any:
     return biased.assign_sub((biased - value) * rate) / (1 - (1 - rate) ** steps.assign_add(1))
 
 
-@export("python.training.moving_averages.assign_moving_average")
-def assign_moving_average(
-    variable: Any, value: Any, decay: Any, zero_debias: bool = True, name: str | None = None
+def move_average(
+    variable: Variable, value: Any, decay: Any, zero_debias: bool = False, name: str | None = None
 ) -> Any:
-    variable = as_variable(variable)
     with name_scope(name, "AssignMovingAvg", [variable, value, decay]):
         rate = cast(convert_to_tensor(1.0 - decay), variable.dtype.base_dtype)
         if zero_debias:
             return variable.assign(_debiased(variable, value, rate))
         return variable.assign_sub((variable - value) * rate)
+
+
+@export("python.training.moving_averages.assign_moving_average")
+def assign_moving_average(
+    variable: Any, value: Any, decay: Any, zero_debias: bool = True, name: str | None = None
+) -> Any:
+    """Under a strategy, it moves towards the mean of the replicas' values."""
+    if in_replica() and not isinstance(value, Variable):
+        value = all_reduce("MEAN", value)
+    return move_average(as_variable(variable), value, decay, zero_debias, name)
 
 
 @export(
@@ -67,6 +77,8 @@ class ExponentialMovingAverage:
 
     def _create(self, source: Any) -> Variable:
         kept = isinstance(source, Variable)
+        if not kept and executing_eagerly():
+            raise TypeError(f"while executing eagerly, only variables have averages: {source!r}")
         dtype = source.dtype.base_dtype
         if not dtype.is_floating:
             raise TypeError(f"only floats can be averaged, and {source.name} is {dtype.name}")

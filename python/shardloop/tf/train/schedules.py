@@ -1,10 +1,13 @@
 """Learning rates that change with the step."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, convert_to_tensor, dtypes, nest
+from shardloop.tf.framework.eager import executing_eagerly
 from shardloop.tf.framework.graph import graph_of
 
 
@@ -19,7 +22,7 @@ def schedule(kind: str, operands: list[Any], flag: bool, name: str | None) -> Te
         return _core.schedule(graph, kind, [rate, *rest], bool(flag), name)
 
 
-def _define_decay(kind: str) -> None:
+def _decay(kind: str) -> Callable[..., Tensor]:
     def decay(
         learning_rate: Any,
         global_step: Any,
@@ -33,14 +36,9 @@ def _define_decay(kind: str) -> None:
         )
 
     decay.__name__ = decay.__qualname__ = f"{kind}_decay"
-    export(v1=[f"train.{kind}_decay"])(decay)
+    return decay
 
 
-for _kind in ("exponential", "natural_exp", "inverse_time"):
-    _define_decay(_kind)
-
-
-@export(v1=["train.polynomial_decay"])
 def polynomial_decay(
     learning_rate: Any,
     global_step: Any,
@@ -54,7 +52,6 @@ def polynomial_decay(
     return schedule("polynomial", operands, cycle, name)
 
 
-@export(v1=["train.cosine_decay"])
 def cosine_decay(
     learning_rate: Any,
     global_step: Any,
@@ -65,7 +62,6 @@ def cosine_decay(
     return schedule("cosine", [learning_rate, global_step, decay_steps, alpha], False, name)
 
 
-@export(v1=["train.cosine_decay_restarts"])
 def cosine_decay_restarts(
     learning_rate: Any,
     global_step: Any,
@@ -79,7 +75,6 @@ def cosine_decay_restarts(
     return schedule("restarts", operands, False, name)
 
 
-@export(v1=["train.piecewise_constant", "train.piecewise_constant_decay"])
 def piecewise_constant(x: Any, boundaries: Any, values: Any, name: str | None = None) -> Tensor:
     graph = graph_of([x, boundaries, values])
     with graph.as_default():
@@ -92,3 +87,25 @@ def piecewise_constant(x: Any, boundaries: Any, values: Any, name: str | None = 
             raise ValueError(
                 f"Boundaries must have the same dtype as x, and values one dtype: {error}"
             ) from None
+
+
+def _following(rate: Callable[..., Tensor]) -> Callable[..., Any]:
+    """An eager tensor would not follow the step, so there the caller gets a function for it."""
+
+    @functools.wraps(rate)
+    def build(*args: Any, **kwargs: Any) -> Any:
+        now = functools.partial(rate, *args, **kwargs)
+        return now if executing_eagerly() else now()
+
+    return build
+
+
+export(v1=["train.exponential_decay"])(_following(_decay("exponential")))
+export(v1=["train.natural_exp_decay"])(_following(_decay("natural_exp")))
+export(v1=["train.inverse_time_decay"])(_following(_decay("inverse_time")))
+export(v1=["train.polynomial_decay"])(_following(polynomial_decay))
+export(v1=["train.cosine_decay"])(_following(cosine_decay))
+export(v1=["train.cosine_decay_restarts"])(_following(cosine_decay_restarts))
+export(v1=["train.piecewise_constant", "train.piecewise_constant_decay"])(
+    _following(piecewise_constant)
+)
