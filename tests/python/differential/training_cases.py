@@ -1,6 +1,7 @@
 """Optimisers, learning-rate schedules, monitored sessions and topologies."""
 
 import functools
+import tempfile
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -367,6 +368,28 @@ def a_coordinator_stops_the_session():
     with coords[-1].stop_on_exception():
         raise KeyError
     return [seen, session.should_stop(), raised(session.close)]
+
+
+@cases
+def a_block_after_its_supervisor_has_stopped_fails():
+    counter()
+    supervisor = train.Supervisor()
+    with supervisor.managed_session():
+        supervisor.stop()
+        raise KeyError
+
+
+@cases
+def arguments_that_cannot_be_meant():
+    one, graph = tf.constant(1), tf.get_default_graph()
+    with tempfile.TemporaryDirectory() as folder, tf.summary.FileWriter(folder) as writer:
+        return [
+            raised(writer.add_graph, "graph"),
+            raised(writer.add_graph, graph, graph_def=graph.as_graph_def()),
+            raised(train.batch_join, [{"a": one}, {"b": one}], 2),
+            raised(train.batch, [one, one], 2, shapes=[[]]),
+            raised(train.ClusterSpec, {"worker": [2222]}),
+        ]
 
 
 @cases

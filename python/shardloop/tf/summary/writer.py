@@ -29,7 +29,8 @@ class FileWriter:
     ) -> None:
         self._logdir = logdir
         self._events = self._open(encode_path(logdir), encode_path(filename_suffix or ""))
-        self.add_graph(graph, graph_def=graph_def)
+        if graph is not None or graph_def is not None:
+            self.add_graph(graph, graph_def=graph_def)
 
     def _open(self, folder: bytes, suffix: bytes) -> _core.EventWriter:
         return _core.new_event_writer(folder, suffix)
@@ -55,12 +56,16 @@ class FileWriter:
         self._add(global_step, session_log=session_log)
 
     def add_graph(self, graph: Any, global_step: Any = None, graph_def: Any = None) -> None:
-        for item in (graph, graph_def):
-            if isinstance(item, Graph):
-                with beside_training("the graph's event"):
-                    self._add(global_step, graph_def=_core.graph_def(item, True, True))
-            elif protos.is_message(item, "GraphDef"):
-                self._add(global_step, graph_def=item.SerializeToString())
+        if graph is not None and graph_def is not None:
+            raise ValueError("give a graph or a graph_def, but not both")
+        given = graph_def if graph is None else graph
+        if isinstance(given, Graph):
+            with beside_training("the graph's event"):
+                self._add(global_step, graph_def=_core.graph_def(given, True, True))
+        elif protos.is_message(given, "GraphDef"):
+            self._add(global_step, graph_def=given.SerializeToString())
+        else:
+            raise TypeError(f"expected a Graph or a GraphDef, not {given!r}")
 
     def add_meta_graph(self, meta_graph_def: Any, global_step: Any = None) -> None:
         self._add(global_step, meta_graph_def=meta_graph_def.SerializeToString())

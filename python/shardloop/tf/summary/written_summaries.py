@@ -9,6 +9,7 @@ from shardloop.exports import export
 from shardloop.tf import protos
 from shardloop.tf.framework import Tensor, convert_to_tensor, dtypes, name_scope, op
 from shardloop.tf.framework.scopes import get_name_scope
+from shardloop.tf.image.colors import convert_image_dtype
 from shardloop.tf.summary.graph_summaries import as_text, summary_metadata, tag_scope
 from shardloop.tf.summary.recording import export_contrib, record
 
@@ -130,10 +131,7 @@ def image(
     def sizes_and_pngs() -> Tensor:
         images = convert_to_tensor(data)
         images.shape.assert_has_rank(4)
-        images = images[:max_outputs]
-        if images.dtype.is_floating:
-            scaled = op("Cast", images, DstT=dtypes.float32) * 255.5
-            images = op("Cast", op("Minimum", op("Maximum", scaled, 0), 255), DstT=dtypes.uint8)
+        images = convert_image_dtype(images[:max_outputs], dtypes.uint8, saturate=True)
         width_and_height = op("AsString", op("Shape", images)[2:0:-1])
         return op("ConcatV2", width_and_height, op("EncodePng", images), 0)
 

@@ -82,8 +82,12 @@ def _batched(
     sources = list(map(_values, examples))
     if not sources or len({len(source) for source in sources}) != 1:
         raise ValueError("each source must give the same number of tensors")
+    if len({tuple(sorted(x)) if isinstance(x, dict) else None for x in examples}) != 1:
+        raise ValueError("if one source is a dict, all must be dicts with the same keys")
     first = sources[0]
     given = shapes or [None] * len(first)
+    if len(given) != len(first):
+        raise ValueError(f"there are {len(given)} shapes for {len(first)} tensors")
     each = [_part_shapes(x, s, enqueue_many, pads) for x, s in zip(first, given, strict=True)]
     flat = [[part for x in source for part in _parts(x)] for source in sources]
     queue = make_queue([x.dtype.base_dtype for x in flat[0]], [s for group in each for s in group])

@@ -27,6 +27,8 @@ class ClusterSpec:
         for job, tasks in self._jobs.items():
             if not all(0 <= index < _MAX_TASKS for index in tasks):
                 raise ValueError(f"the task indices of {job!r} must be from 0 to {_MAX_TASKS - 1}")
+            if not all(isinstance(address, (str, bytes)) for address in tasks.values()):
+                raise TypeError(f"the addresses of {job!r} must be strings: {jobs[job]!r}")
 
     def __bool__(self) -> bool:
         return bool(self._jobs)

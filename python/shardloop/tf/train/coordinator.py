@@ -24,10 +24,14 @@ class Coordinator:
         self.joined = False
 
     def request_stop(self, ex: Any = None) -> None:
-        """`ex` is an exception, or what `sys.exc_info()` gives."""
+        """`ex` is an exception, or what `sys.exc_info()` gives. After `join` it is raised here,
+        since nothing else would report it."""
         error = ex[1] if isinstance(ex, tuple) else ex
+        error = None if isinstance(error, self._clean) else error
         with self._lock:
-            if not self._stop.is_set() and not isinstance(error, self._clean):
+            if self.joined and error is not None:
+                raise error
+            if not self._stop.is_set():
                 self._error = error
             self._stop.set()
 
