@@ -37,6 +37,18 @@ TEST_F(DeviceEdges, CastsBetweenAllTypes) {
   expect_native_results(w, 0);
 }
 
+TEST_F(DeviceEdges, HoldsQuantisedTypesAsTheirIntegers) {
+  Workload w;
+  const Tensor numbers = Tensor::of<std::int32_t>({1, -2, 3, 70'000});
+  for (const DType stored :
+       {DType::kQInt8, DType::kQUInt8, DType::kQInt16, DType::kQUInt16, DType::kQInt32}) {
+    Tensor given(stored, {4});
+    std::copy_n(numbers.bytes(), 4 * size_of(stored), given.bytes());
+    w.fetch(cast(reverse(w.fed(given), {0}), DType::kInt32));
+  }
+  expect_native_results(w, 0);
+}
+
 TEST_F(DeviceEdges, DividesTowardTheFloor) {
   constexpr std::int32_t kLowest = std::numeric_limits<std::int32_t>::min();
   Workload w;

@@ -18,6 +18,7 @@ namespace {
 constexpr std::size_t kLaunchesAhead = 3;
 constexpr std::size_t kKeptCompilations = 128;
 
+// A quantised type is the integer that stores it.
 abi::BufferType buffer_type(DType dtype) {
   using enum abi::BufferType;
   switch (dtype) {
@@ -26,12 +27,17 @@ abi::BufferType buffer_type(DType dtype) {
     case DType::kBFloat16: return kBf16;
     case DType::kFloat16: return kF16;
     case DType::kBool: return kPred;
-    case DType::kInt8: return kS8;
-    case DType::kInt16: return kS16;
-    case DType::kInt32: return kS32;
+    case DType::kInt8:
+    case DType::kQInt8: return kS8;
+    case DType::kInt16:
+    case DType::kQInt16: return kS16;
+    case DType::kInt32:
+    case DType::kQInt32: return kS32;
     case DType::kInt64: return kS64;
-    case DType::kUInt8: return kU8;
-    case DType::kUInt16: return kU16;
+    case DType::kUInt8:
+    case DType::kQUInt8: return kU8;
+    case DType::kUInt16:
+    case DType::kQUInt16: return kU16;
     case DType::kUInt32: return kU32;
     case DType::kUInt64: return kU64;
     case DType::kComplex64: return kC64;
