@@ -8,6 +8,7 @@
 #include "compiler/patterns.h"
 #include "compiler/rewrite.h"
 #include "core/shapes.h"
+#include "ir/compose.h"
 #include "ir/emit.h"
 
 namespace shardloop::compiler {
@@ -62,7 +63,8 @@ class Deferrer {
     const Instr* instr = budget > 0 ? deferrable(x) : nullptr;
     if (instr == nullptr) return ir::collect(x, replicas_);
     if (instr->prim == Prim::kGather) {
-      return ir::reshape(gathered(builder[instr->operands[0]], builder[instr->operands[1]]), shape);
+      const auto all = [&](int i) { return ir::collect(builder[instr->operands[i]], replicas_); };
+      return ir::reshape(ir::gather_batched(all(0), all(1), 2, 1), shape);
     }
     ir::Vals operands;
     for (const ir::ValueId id : instr->operands) {
@@ -72,14 +74,6 @@ class Deferrer {
   }
 
  private:
-  Val gathered(Val table, Val indices) const {
-    const std::int64_t rows = table.dims()[1];
-    const Val tables =
-        ir::reshape(ir::collect(table, replicas_), {replicas_ * rows, table.dims()[2]});
-    const Val start = ir::replica_id(table.builder(), replicas_) * static_cast<double>(rows);
-    return ir::gather(tables, ir::collect(indices + start, replicas_), 0);
-  }
-
   const UseCounts& uses_;
   int replicas_;
 };

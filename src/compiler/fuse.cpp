@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/indirect_input.h"
 #include "compiler/passes.h"
 #include "compiler/patterns.h"
 
@@ -166,9 +167,8 @@ class Fuser {
         if (const Instr* gather = program_.def(unshaped(operand)); lookups_.contains(gather)) {
           const Shape& rows = program_.type(gather->results[0]).shape;
           fused.operands.insert(fused.operands.end(), {gather->operands[0], gather->operands[1]});
-          // Neither is read in order, so neither's memory can be taken for a result.
-          fusion->inputs.push_back({0, {rows[1], rows[2]}, {0, 1}});
-          fusion->inputs.push_back({0, {fusion->elements}, {0}});
+          const IndirectInput picked(rows[1], rows[2]);
+          fusion->inputs.insert(fusion->inputs.end(), {picked.matrix, picked.companion});
           fusion->lookups.push_back({input, input + 1});
           continue;
         }

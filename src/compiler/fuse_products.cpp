@@ -7,6 +7,7 @@
 #include <optional>
 #include <unordered_set>
 
+#include "compiler/indirect_input.h"
 #include "compiler/passes.h"
 #include "compiler/patterns.h"
 #include "ir/fused_product.h"
@@ -38,9 +39,9 @@ void absorb_product(ir::Instr& fused, const ir::Instr& matmul, const ir::FusedPr
   const auto make_room = [&](int& argument) { argument += argument >= inputs ? 1 : 0; };
   for (ir::Fusion::Step& step : fusion->steps) std::ranges::for_each(step.arguments, make_room);
   std::ranges::for_each(fusion->outputs, make_room);
-  // Neither is read in order, so neither's memory can be taken for a result.
-  fusion->inputs[product.input] = {0, {product.m, product.n}, {0, 1}};
-  fusion->inputs.push_back({0, {fusion->elements}, {0}});
+  const IndirectInput computed(product.m, product.n);
+  fusion->inputs[product.input] = computed.matrix;
+  fusion->inputs.push_back(computed.companion);
   fused.operands[product.input] = matmul.operands[1];
   fused.operands.push_back(matmul.operands[0]);
   fused.ints = product.ints();

@@ -20,8 +20,6 @@ using ir::WindowAxis;
 
 constexpr std::size_t kChannelAxis = 3;
 
-std::int64_t reach_of(const WindowAxis& axis) { return (axis.size - 1) * axis.dilation + 1; }
-
 // Some of a window's outputs, the inputs that they see, and the window between the two.
 struct Patch {
   Piece input;
@@ -36,7 +34,7 @@ Patch patch_of(const Window& whole, const Piece& output, const Dims& input_end =
   for (std::size_t i = 1; i < kChannelAxis; ++i) {
     WindowAxis& axis = patch.window.axes[i - 1];
     const std::int64_t first = output.starts[i] * axis.stride - axis.before;
-    const std::int64_t last = first + (output.sizes[i] - 1) * axis.stride + reach_of(axis);
+    const std::int64_t last = first + axis.reach(output.sizes[i]);
     const std::int64_t begin = std::clamp<std::int64_t>(first, 0, axis.input - 1);
     const std::int64_t end = std::clamp(std::max(last, input_end[i]), begin + 1, axis.input);
     patch.input.starts[i] = begin;
@@ -54,7 +52,7 @@ Patch patch_over(const Window& whole, const Piece& input) {
   for (std::size_t i = 1; i < kChannelAxis; ++i) {
     const WindowAxis& axis = whole.axes[i - 1];
     input_end[i] = input.starts[i] + input.sizes[i];
-    const std::int64_t first = (input.starts[i] + axis.before - reach_of(axis) + 1) / axis.stride;
+    const std::int64_t first = (input.starts[i] + axis.before - axis.reach() + 1) / axis.stride;
     const std::int64_t last = (input_end[i] - 1 + axis.before) / axis.stride;
     output.starts[i] = std::clamp<std::int64_t>(first, 0, axis.output - 1);
     output.sizes[i] = std::clamp(last, output.starts[i], axis.output - 1) + 1 - output.starts[i];

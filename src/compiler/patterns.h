@@ -29,6 +29,8 @@ class UseCounts {
 
   /// False for a value that was made since, unless it was passed another's uses.
   bool is_one(ir::ValueId value) const;
+  /// For a value that was there at the time.
+  bool is_zero(ir::ValueId value) const { return counts_[value] == 0; }
   /// Notes that `to` replaces `from`.
   void pass_on(ir::ValueId from, ir::ValueId to);
 

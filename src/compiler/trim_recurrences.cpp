@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "compiler/passes.h"
+#include "compiler/patterns.h"
 #include "compiler/rewrite.h"
 #include "ir/emit.h"
 #include "ir/recurrence.h"
@@ -11,9 +12,8 @@ namespace {
 
 // `gradient` without its repetition over rows or steps, if it has any. Pooling leaves such a one.
 ir::Val unrepeated(ir::Val gradient) {
-  const ir::Instr* repeat = gradient.builder().program().def(gradient.id(), ir::Prim::kBroadcast);
-  if (repeat == nullptr) return {};
-  const ir::Val small = gradient.builder()[repeat->operands[0]];
+  const ir::Val small = source_of(gradient, ir::Prim::kBroadcast);
+  if (!small) return {};
   Dims dims = small.dims();
   dims.insert(dims.begin(), gradient.dims().size() - dims.size(), 1);
   dims.back() = gradient.dims().back();
@@ -31,12 +31,9 @@ void trim_recurrences(ir::Program& program) {
   });
   if (layers.empty()) return;
 
-  std::vector<bool> used(program.values.size());
-  const auto use = [&](ir::ValueId value) { used[value] = true; };
-  for (const ir::Instr* instr : program.main.instrs) for_each_use(*instr, use);
-  std::ranges::for_each(program.main.results, use);
+  const UseCounts uses(program);
   for (ir::Instr* layer : layers) {
-    if (!used[layer->results.back()]) layer->results.pop_back();
+    if (uses.is_zero(layer->results.back())) layer->results.pop_back();
   }
 
   rewrite(program, [&](ir::Builder& builder, const ir::Instr& instr, const Enclosures&) {

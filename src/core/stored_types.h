@@ -16,6 +16,10 @@ template <class T>
 inline constexpr bool kIsComplex =
     std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
 
+constexpr bool is_complex(DType dtype) {
+  return dtype == DType::kComplex64 || dtype == DType::kComplex128;
+}
+
 /// Like `visit_dtype`. A quantised type is the integer that stores it.
 template <class Visit>
 decltype(auto) visit_stored_type(DType dtype, const Visit& visit) {

@@ -6,18 +6,15 @@
 #include "core/dtypes.h"
 #include "core/errors.h"
 #include "core/shapes.h"
+#include "core/stored_types.h"
 #include "core/tensors.h"
 
 namespace shardloop::ir {
 namespace {
 
-bool is_complex_type(DType dtype) {
-  return dtype == DType::kComplex64 || dtype == DType::kComplex128;
-}
-
 // The type that a stored-only one is cast through on its way to or from `other`.
 DType cast_partner(DType stored, DType other) {
-  if (is_complex_type(stored) && is_complex_type(other)) return other;
+  if (is_complex(stored) && is_complex(other)) return other;
   switch (stored) {
     case DType::kFloat16:
     case DType::kComplex64: return DType::kFloat32;

@@ -18,6 +18,11 @@ struct WindowAxis {
   std::int64_t stride = 1;
   std::int64_t dilation = 1;
   std::int64_t before = 0;
+
+  /// How many inputs, with padding, lie from the first that `outputs` in a row see to the last.
+  std::int64_t reach(std::int64_t outputs = 1) const {
+    return (outputs - 1) * stride + (size - 1) * dilation + 1;
+  }
 };
 
 struct Window {
@@ -41,7 +46,7 @@ Val convolve_input(Val dy, Val filter, const Window& window);
 Val convolve_filter(Val x, Val dy, const Window& window, bool depthwise);
 
 /// The element of `values` where `x` is largest in each window. The first of equals, or the first
-/// NaN, is chosen.
+/// NaN, is chosen. A pool has no dilation.
 Val max_pool(Val x, Val values, const Window& window);
 /// Adds each element of `dy` at the place that `max_pool` chose.
 Val max_unpool(Val x, Val dy, const Window& window);

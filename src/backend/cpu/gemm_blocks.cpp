@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/even_size.h"
 #include "core/memory.h"
 #include "core/shapes.h"
 
@@ -25,11 +26,6 @@ constexpr std::int64_t kLastCacheBytes = std::int64_t{16} << 20U;
 constexpr std::int64_t kMinLookaheadDepth = 32;
 // A multiple of the rows in every instruction set's tile.
 constexpr std::int64_t kRowMultiple = 24;
-
-// The size of the fewest equal parts that are `limit` at most, rounded up to a multiple of `unit`.
-std::int64_t even_part(std::int64_t size, std::int64_t limit, std::int64_t unit) {
-  return round_up(ceil_div(size, ceil_div(size, limit)), unit);
-}
 
 // The spare line takes what packing spills, and keeps strips out of each other's cache sets.
 std::int64_t packed_row_size(std::int64_t depth, std::int64_t element_bytes) {
@@ -172,7 +168,7 @@ class OuterProducts {
 
 GemmBlocking block_dots(const GemmProblem& problem) {
   const std::int64_t size = problem.element_bytes;
-  const std::int64_t depth = even_part(problem.k, kDotDepthBytes / size, kAlignment / size);
+  const std::int64_t depth = even_size(problem.k, kDotDepthBytes / size, kAlignment / size);
   return {
       .rows = round_up(problem.m, kRowMultiple), .depth = depth, .b_scratch = problem.n * depth};
 }
@@ -183,7 +179,7 @@ GemmBlocking block_outer_products(const GemmProblem& problem, bool large_l2) {
   const std::int64_t scale = large_l2 ? 2 : 1;
   // Transposing b is not hidden, so it is spread over more rows, in a shallower block.
   const std::int64_t max_depth = scale * kDepthBytes / size / (problem.transpose_b ? 2 : 1);
-  const std::int64_t depth = std::min(problem.k, even_part(problem.k, max_depth, line));
+  const std::int64_t depth = std::min(problem.k, even_size(problem.k, max_depth, line));
   const std::int64_t rows =
       round_up(std::min(problem.m, scale * kBlockBytesOfA / size / depth), kRowMultiple);
   // In place, each step down a transposed a would fetch a line to use a part of it.
@@ -200,7 +196,7 @@ GemmBlocking block_outer_products(const GemmProblem& problem, bool large_l2) {
 template <class T>
 void multiply_by_dots(const GemmKernels<T>& kernels, const GemmBlocking& blocking,
                       const GemmPiece<T>& piece, T* scratch) {
-  const std::int64_t columns = even_part(piece.n, kernels.dot_columns, 1);
+  const std::int64_t columns = even_size(piece.n, kernels.dot_columns);
   GemmTile<T> tile;
   for (std::int64_t p = 0; p < piece.k; p += blocking.depth) {
     tile.depth = std::min(blocking.depth, piece.k - p);

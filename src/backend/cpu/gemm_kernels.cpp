@@ -18,7 +18,6 @@ namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {
 
 // A tile's sums, a row of b and an element of a must fit the vector registers together.
-constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
 constexpr int kTileRows = kHas32Registers ? 8 : 6;
 constexpr int kTileVectors = kHas32Registers ? 3 : 2;
 constexpr int kTallRows = kHas32Registers ? 12 : 6;
@@ -28,13 +27,6 @@ constexpr int kDotColumns = kHas32Registers ? 5 : 4;
 // A shallower tile is finished before its part of c could be fetched.
 constexpr std::int64_t kMinDepthToPrefetchC = 32;
 
-// Takes an integer because the address may lie outside any object.
-HWY_INLINE void prefetch(std::uintptr_t address) {
-  constexpr int kIntoL2 = 2;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kIntoL2);
-}
-
 template <class T>
 HWY_INLINE std::uintptr_t address(const T* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
@@ -42,7 +34,7 @@ HWY_INLINE std::uintptr_t address(const T* pointer) {
 
 HWY_INLINE void advance(Lookahead& ahead) {
   if (ahead.rows_left == 0) return;
-  prefetch(ahead.next);
+  fetch_line(ahead.next);
   ahead.next += kAlignment;
   if (ahead.next >= ahead.row_end) {
     ahead.row_end += ahead.stride_bytes;
@@ -104,7 +96,7 @@ void multiply_outer(const GemmTile<T>& tile) {
           const T* from = b.data + p * b.row_stride + column + j * kLanes<T>;
           row[j] = hn::LoadU(d, from);
           if (prefetch_b && j * sizeof(row[j]) % kAlignment == 0)
-            prefetch(address(from) + sizeof(row));
+            fetch_line(address(from) + sizeof(row));
           if constexpr (kRows == kTileRows) hn::Store(row[j], d, panel + j * kLanes<T>);
         } else {
           row[j] = hn::Load(d, panel + j * kLanes<T>);
@@ -276,7 +268,7 @@ void pack_strips(MatrixView<const T> a, std::int64_t rows, std::int64_t depth, T
       for (std::int64_t p = begin; p < end; ++p) {
         const T* from = a.data + p * a.column_stride + i;
         T* to = strip + p * kTileRows;
-        prefetch(address(from) + two_runs);
+        fetch_line(address(from) + two_runs);
         if (i + kMoved > rows) {
           std::copy_n(from, rows - i, to);
           continue;

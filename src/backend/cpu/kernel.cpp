@@ -18,9 +18,9 @@ std::unique_ptr<Kernel> make_kernel(const ir::Program& program, const ir::Instr&
     case Prim::kMatMul: return make_matmul(op);
     case Prim::kConvolve:
     case Prim::kConvolveInput:
-    case Prim::kConvolveFilter:
+    case Prim::kConvolveFilter: return make_convolution(op);
     case Prim::kMaxPool:
-    case Prim::kMaxUnpool: return make_windowed(op);
+    case Prim::kMaxUnpool: return make_pool(op);
     case Prim::kFunction: return make_function(op);
     case Prim::kScan: return make_scan(op);
     case Prim::kTopK: return make_top_k(op);

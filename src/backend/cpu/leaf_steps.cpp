@@ -25,8 +25,7 @@ class KernelStep final : public Step {
     for (const ir::ValueId operand : instr.operands) slots_.push_back(source.slot(operand));
     for (const ir::ValueId result : instr.results) slots_.push_back(source.slot(result));
     source.most_buffers = std::max(source.most_buffers, std::ssize(slots_));
-    source.scratch.shared = std::max(source.scratch.shared, kernel_->scratch().shared);
-    source.scratch.per_task = std::max(source.scratch.per_task, kernel_->scratch().per_task);
+    source.scratch.cover(kernel_->scratch());
   }
 
   void run(const Lane& lane) const override {

@@ -142,8 +142,7 @@ class UpdateRowsStep final : public Step {
         rows_(results_[0].type.shape[0]),
         width_(results_[0].type.shape[1]),
         blame_(source.blame(instr)) {
-    source.scratch.per_task =
-        std::max(source.scratch.per_task, width_ * std::int64_t{sizeof(float)});
+    source.scratch.cover({.per_task = width_ * std::int64_t{sizeof(float)}});
   }
 
   void run(const Lane& lane) const override {

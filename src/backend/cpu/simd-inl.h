@@ -35,6 +35,15 @@ using Vector = hn::Vec<Tag<T>>;
 template <class T>
 inline constexpr std::int64_t kLanes = hn::MaxLanes(Tag<T>());
 
+inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
+
+/// Into the second-level cache. It takes an integer because the address may lie outside any object.
+HWY_INLINE void fetch_line(std::uintptr_t address) {
+  constexpr int kIntoL2 = 2;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kIntoL2);
+}
+
 /// Reads no more than `count` elements. The other lanes are zero.
 template <class T>
 HWY_INLINE Vector<T> load_first(const T* from, std::int64_t count) {

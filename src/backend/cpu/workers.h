@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,6 +14,12 @@ namespace shardloop::cpu {
 struct ScratchSize {
   std::int64_t shared = 0;    ///< Bytes that all of the kernel's tasks see.
   std::int64_t per_task = 0;  ///< Bytes that a task has to itself.
+
+  /// Grows to serve `other` too.
+  void cover(ScratchSize other) {
+    shared = std::max(shared, other.shared);
+    per_task = std::max(per_task, other.per_task);
+  }
 };
 
 /// The threads and scratch memory lent to one run of a kernel.

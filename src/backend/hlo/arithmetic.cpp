@@ -6,14 +6,13 @@
 #include "backend/hlo/emitter.h"
 #include "core/dtypes.h"
 #include "core/errors.h"
+#include "core/stored_types.h"
 
 namespace shardloop::hlo {
 namespace {
 
 using ir::Function;
 using ir::Prim;
-
-bool is_complex(DType dtype) { return dtype == DType::kComplex64 || dtype == DType::kComplex128; }
 
 // NaN and whatever does not fit become the lowest integer. StableHLO would saturate.
 Hlo truncated(const Hlo& x, DType dtype) {

@@ -98,8 +98,6 @@ Hlo lower_function(const Site& op);
 Hlo lower_layout(const Site& op);
 Hlo lower_gather(const Site& op);
 Hlo lower_scatter(const Site& op);
-/// Combines `updates` [lead, i, b] with the rows `indices` [lead, i] of `table` [lead, n, b].
-Hlo scatter_rows(ir::Prim prim, const Hlo& table, const Hlo& indices, const Hlo& updates);
 
 // reductions.cpp
 Hlo lower_reduce(const Site& op);

@@ -48,6 +48,25 @@ Hlo gather_along(const Hlo& table, int axis, const Hlo& indices, bool paired) {
                   indices.rank(), array_text(sizes)));
 }
 
+// Combines `updates` [lead, i, b] with the rows `indices` [lead, i] of `table` [lead, n, b]. An
+// index that is out of range is skipped.
+Hlo scatter_rows(Prim prim, const Hlo& table, const Hlo& indices, const Hlo& updates) {
+  Writer& writer = *table.writer;
+  const int axis = table.rank() - 2;
+  const bool paired = indices.rank() == 2;
+  Dims windows = axes_between(paired ? 1 : 0, updates.rank());
+  std::erase(windows, axis);
+  return writer.op(
+      "scatter", {table, indices, updates}, table,
+      fmt::format("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = {0}, "
+                  "inserted_window_dims = [{1}], {2}scatter_dims_to_operand_dims = [{1}], "
+                  "index_vector_dim = {3}>",
+                  list_text(windows), axis,
+                  paired ? "input_batching_dims = [0], scatter_indices_batching_dims = [0], " : "",
+                  indices.rank()),
+      {combiner(writer, prim, table.dtype)});
+}
+
 // `indices` with -1 wherever a later one is the same. A device may write in any order.
 Hlo last_of_equals(const Hlo& indices, std::int64_t rows) {
   Writer& writer = *indices.writer;
@@ -107,24 +126,6 @@ Hlo lower_gather(const Site& op) {
   Dims rows = table.dims;
   rows.erase(rows.end() - 3);
   return reshape(gather_along(reshape(table, rows), axis - 1, indices, paired), result.dims);
-}
-
-// An index that is out of range is skipped.
-Hlo scatter_rows(Prim prim, const Hlo& table, const Hlo& indices, const Hlo& updates) {
-  Writer& writer = *table.writer;
-  const int axis = table.rank() - 2;
-  const bool paired = indices.rank() == 2;
-  Dims windows = axes_between(paired ? 1 : 0, updates.rank());
-  std::erase(windows, axis);
-  return writer.op(
-      "scatter", {table, indices, updates}, table,
-      fmt::format("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = {0}, "
-                  "inserted_window_dims = [{1}], {2}scatter_dims_to_operand_dims = [{1}], "
-                  "index_vector_dim = {3}>",
-                  list_text(windows), axis,
-                  paired ? "input_batching_dims = [0], scatter_indices_batching_dims = [0], " : "",
-                  indices.rank()),
-      {combiner(writer, prim, table.dtype)});
 }
 
 Hlo lower_scatter(const Site& op) {

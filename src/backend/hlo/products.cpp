@@ -105,7 +105,7 @@ Hlo convolve_for_input(const Hlo& dy, const Hlo& filter, const ir::Window& windo
     const ir::WindowAxis& axis = window.axes[i];
     convolution.input_dilations[i] = axis.stride;
     convolution.filter_dilations[i] = axis.dilation;
-    convolution.margins.push_back({(axis.size - 1) * axis.dilation - axis.before,
+    convolution.margins.push_back({axis.reach() - 1 - axis.before,
                                    axis.input + axis.before - (axis.output - 1) * axis.stride - 1});
     dims[1 + i] = axis.input;
   }
@@ -121,11 +121,10 @@ Hlo convolve_for_filter(const Hlo& x, const Hlo& dy, const ir::Window& window, b
   Dims dims{0, 0, depthwise ? 1 : x.dims[3], dy.dims[3]};
   for (int i = 0; i < 2; ++i) {
     const ir::WindowAxis& axis = window.axes[i];
-    const std::int64_t reach =
-        (axis.size - 1) * axis.dilation + (axis.output - 1) * axis.stride + 1;
     convolution.strides[i] = axis.dilation;
     convolution.filter_dilations[i] = axis.stride;
-    convolution.margins.push_back({axis.before, reach - axis.input - axis.before});
+    convolution.margins.push_back(
+        {axis.before, axis.reach(axis.output) - axis.input - axis.before});
     dims[i] = axis.size;
   }
   return convolution.apply(x, dy, dims, factors);

@@ -53,14 +53,13 @@ std::string best_candidate(const Hlos& values, std::string_view direction, bool 
 struct Pool {
   explicit Pool(const Site& op) {
     const int rank = op.first_axis() + 4;
-    sizes = strides = dilations = Dims(rank, 1);
+    sizes = strides = Dims(rank, 1);
     output = op.emitter.type_of(op.instr.operands[0]).dims;
     std::vector<Dims> margins(rank, Dims{0, 0});
     int axis = rank - 3;
     for (const ir::WindowAxis& along : ir::Window::of(op.instr.ints).axes) {
       sizes[axis] = along.size;
       strides[axis] = along.stride;
-      dilations[axis] = along.dilation;
       output[axis] = along.output;
       margins[axis++] = {along.before, margin_after(along)};
     }
@@ -71,38 +70,32 @@ struct Pool {
     return fmt::format("window_dimensions = {}, window_strides = {}, {}", array_text(sizes),
                        array_text(strides), padding);
   }
-  std::string with_dilations() const {
-    return attributes() + ", window_dilations = " + array_text(dilations);
-  }
 
   Dims sizes;
   Dims strides;
-  Dims dilations;
   Dims output;
   std::string padding;
 };
 
-// Gives each window's largest, its position among all elements, and its element of `carried`.
-Hlos window_winners(const Pool& pool, const Hlo& x, const Hlos& carried) {
+// The element of `carried` at each window's largest.
+Hlo at_largest(const Pool& pool, const Hlo& x, const Hlo& carried) {
   Writer& writer = *x.writer;
   const DType positions = position_type(x.elements());
-  Hlos values{x, reshape(iota(writer, {positions, {x.elements()}}, 0), x.dims)};
-  values.insert(values.end(), carried.begin(), carried.end());
+  const Hlos values{x, reshape(iota(writer, {positions, {x.elements()}}, 0), x.dims), carried};
   Hlos operands = values;
   TensorTypes results;
   for (std::size_t i = 0; i < values.size(); ++i) {
     operands.push_back(neutral(writer, i == 1 ? Prim::kMin : Prim::kMax, values[i].dtype));
     results.push_back({values[i].dtype, pool.output});
   }
-  return writer.ops("reduce_window", operands, results, pool.with_dilations(),
-                    {best_candidate(values, "GT", true)});
+  return writer.ops("reduce_window", operands, results, pool.attributes(),
+                    {best_candidate(values, "GT", true)})[2];
 }
 
 }  // namespace
 
 std::int64_t margin_after(const ir::WindowAxis& axis) {
-  const std::int64_t reach = (axis.output - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
-  const std::int64_t least = reach - axis.input - axis.before;
+  const std::int64_t least = axis.reach(axis.output) - axis.input - axis.before;
   // Anything short of another stride gives as many windows. cuDNN wants both margins alike.
   return std::clamp(axis.before, least, least + axis.stride - 1);
 }
@@ -195,9 +188,9 @@ Hlo lower_max_pool(const Site& op) {
   Writer& writer = op.writer();
   const Pool pool(op);
   const Hlo x = op[0];
-  if (op.operand_count() == 2) return window_winners(pool, x, {op[1]})[2];
+  if (op.operand_count() == 2) return at_largest(pool, x, op[1]);
   return writer.op("reduce_window", {x, neutral(writer, Prim::kMax, x.dtype)},
-                   {x.dtype, pool.output}, pool.with_dilations(),
+                   {x.dtype, pool.output}, pool.attributes(),
                    {combiner(writer, Prim::kMax, x.dtype)});
 }
 
@@ -207,13 +200,6 @@ Hlo lower_max_unpool(const Site& op) {
   const Hlo x = op[0];
   const Hlo dy = op[1];
   const TensorType scalar{x.dtype, {}};
-  if (std::ranges::max(pool.dilations) > 1) {
-    // select_and_scatter has no dilations.
-    const Hlo positions = reshape(window_winners(pool, x, {})[1], {dy.elements()});
-    return reshape(scatter_rows(Prim::kAdd, writer.full({x.dtype, {x.elements(), 1}}, 0), positions,
-                                reshape(dy, {dy.elements(), 1})),
-                   x.dims);
-  }
   const std::string keeps_first = writer.region({scalar, scalar}, [](const Hlos& pair) {
     return Hlos{compare(pair[0], "GE", pair[1]) | is_nan(pair[0])};
   });

@@ -18,8 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace shardloop::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
-
 // The sums, a row of b and an element of a must fit the vector registers together. Each row also
 // takes a general register.
 constexpr int rows_of_tile(bool depthwise, std::int64_t vectors) {

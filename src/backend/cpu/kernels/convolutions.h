@@ -1,6 +1,6 @@
 #pragma once
 
-// The ways to compute a convolution or one of its gradients. `make_windowed` chooses among them.
+// The ways to compute a convolution or one of its gradients. `make_convolution` chooses among them.
 
 #include <algorithm>
 #include <bit>
@@ -14,17 +14,14 @@ namespace shardloop::cpu {
 /// Reads the images where they lie, with the result's channels along the vectors.
 std::unique_ptr<Kernel> make_direct_convolution(const Signature& op);
 
+/// For a dense filter. Copies the windows into a matrix, and multiplies that.
+std::unique_ptr<Kernel> make_unfolded_convolution(const Signature& op);
+
 /// For a dense filter. Gives `direct` itself unless Winograd's method applies and is faster.
 std::unique_ptr<Kernel> winograd_if_faster(const Signature& op, std::unique_ptr<Kernel> direct);
 
 /// Work is cut into about this many tasks, where that costs little.
 inline constexpr std::int64_t kConvolutionTasks = 32;
-
-/// The least size, in whole `unit`s, that cuts `count` into as few parts as `most` does.
-constexpr std::int64_t even_size(std::int64_t count, std::int64_t most, std::int64_t unit = 1) {
-  const std::int64_t units = ceil_div(count, unit);
-  return ceil_div(units, ceil_div(units, std::max<std::int64_t>(most / unit, 1))) * unit;
-}
 
 /// The bytes between neighbours in an array of images, or in a filter.
 struct Pitch {

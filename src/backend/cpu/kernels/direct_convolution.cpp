@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cpu/even_size.h"
 #include "backend/cpu/kernels/contraction_loops.h"
 #include "backend/cpu/kernels/convolutions.h"
 #include "backend/cpu/kernels/partial_sums.h"
@@ -278,16 +279,12 @@ class DirectFilter final : public DirectKernel {
     Index columns;
   };
 
-  static Index reach(const ir::WindowAxis& axis, Index outputs) {
-    return (outputs - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
-  }
-
   // Near a margin each tap has its own pixels, and a few channels would not fill a tile. So such
   // images are copied with their margins, a chunk at a time, unless those are huge.
   void plan_margins() {
     const auto [down, across] = window_.axes;
-    const Index height = reach(down, bands_.rows);
-    const Index width = reach(across, bands_.columns);
+    const Index height = down.reach(bands_.rows);
+    const Index width = across.reach(bands_.columns);
     if (depthwise_ || depth_ >= kFewChannels ||
         total_work(height, width) > taps_ * bands_.rows * bands_.columns) {
       return;
@@ -315,7 +312,7 @@ class DirectFilter final : public DirectKernel {
     const auto [down, across] = window_.axes;
     const Index top = chunk.row * down.stride - down.before;
     const Index begin = std::max<Index>(top, 0);
-    const Index end = std::min(top + reach(down, chunk.rows), down.input);
+    const Index end = std::min(top + down.reach(chunk.rows), down.input);
     if (bands_.across > 1 || across.stride > across.size || begin >= end)
       return {gradient, {}, tiles};
     const Channels channels = depthwise_ ? columns : block;
@@ -340,9 +337,9 @@ class DirectFilter final : public DirectKernel {
     const Index left = chunk.column * across.stride - across.before;
     const Index row = std::max<Index>(top, 0);
     const Index column = std::max<Index>(left, 0);
-    const Index rows = std::min(top + reach(down, chunk.rows), down.input) - row;
+    const Index rows = std::min(top + down.reach(chunk.rows), down.input) - row;
     const Index count =
-        (std::min(left + reach(across, chunk.columns), across.input) - column) * depth_;
+        (std::min(left + across.reach(chunk.columns), across.input) - column) * depth_;
     std::memset(to, 0, chunk.images * padded_.image);
     for (Index i = 0; i < chunk.images && rows > 0 && count > 0; ++i) {
       loops_.copy({images + i * source_.image + source_.at(row, column), source_.down,

@@ -37,8 +37,9 @@ std::unique_ptr<Kernel> make_scan(const Signature& op);
 std::unique_ptr<Kernel> make_top_k(const Signature& op);
 std::unique_ptr<Kernel> make_scatter(const Signature& op);
 std::unique_ptr<Kernel> make_matmul(const Signature& op);
-/// For convolution and pooling.
-std::unique_ptr<Kernel> make_windowed(const Signature& op);
+/// These two also make the kernels of the gradients.
+std::unique_ptr<Kernel> make_convolution(const Signature& op);
+std::unique_ptr<Kernel> make_pool(const Signature& op);
 std::unique_ptr<Kernel> make_check_range(const Signature& op);
 std::unique_ptr<Kernel> make_gather(const Signature& op);
 std::unique_ptr<Kernel> make_scatter_add(const Signature& op);

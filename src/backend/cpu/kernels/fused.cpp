@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backend/cpu/even_size.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/kernels/families.h"
 #include "backend/cpu/kernels/tile_program.h"
@@ -58,8 +59,7 @@ class ProductMapKernel final : public Kernel {
                .transpose_a = product.transpose_a,
                .a_stride = product.transpose_a ? product.m : product.k,
                .b_stride = product.n},
-        columns_(std::min(product.n,
-                          round_up(ceil_div(product.n, ceil_div(product.n, kMaxColumns)), kBlock))),
+        columns_(std::min(product.n, even_size(product.n, kMaxColumns, kBlock))),
         rows_(round_up(ceil_div(kBlockBytes, columns_ * size_), kRowUnit)),
         block_offset_(round_up(program_.scratch_bytes(), kAlignment)),
         gemm_offset_(block_offset_ + round_up((rows_ * columns_ + kBlock) * size_, kAlignment)),
@@ -68,8 +68,7 @@ class ProductMapKernel final : public Kernel {
     for (std::int64_t rows = kBlock; rows <= rows_; rows += kBlock) {
       for (const std::int64_t m : {rows, rows - kBlock + product.m % kBlock}) {
         for (const std::int64_t n : {columns_, product.n % columns_}) {
-          const ScratchSize size = gemm_scratch(part(m, n));
-          gemm_ = {std::max(gemm_.shared, size.shared), std::max(gemm_.per_task, size.per_task)};
+          gemm_.cover(gemm_scratch(part(m, n)));
         }
       }
     }

@@ -76,9 +76,7 @@ class BandedMatMulKernel final : public Kernel {
         element_(static_cast<std::int64_t>(size_of(shape.dtype))),
         sum_(fold_loops(Prim::kAdd, shape.dtype).columns),
         summing_(shape.m * shape.n, kBands * element_ * kByteWork) {
-    for (std::int64_t band = 0; band < kBands; ++band) {
-      each_.per_task = std::max(each_.per_task, gemm_scratch(part(band)).per_task);
-    }
+    for (std::int64_t band = 0; band < kBands; ++band) each_.cover(gemm_scratch(part(band)));
   }
 
   void run(std::byte* const* buffers, const Workers& workers) const override {

@@ -1,6 +1,7 @@
 // Copies of strided matrices.
 
 #include <algorithm>
+#include <complex>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -8,7 +9,6 @@
 
 #include "backend/cpu/gemm_kernels.h"
 #include "backend/cpu/kernels/loops.h"
-#include "backend/cpu/kernels/stored_types.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/move_loops.cpp"
@@ -90,7 +90,7 @@ void move_bits(const Move& move) {
 
 Move::Loop find_move(DType dtype) {
   if (dtype == DType::kString) return move_elements<std::string>;
-  if (dtype == DType::kComplex128) return wide_move_loop();
+  if (dtype == DType::kComplex128) return move_elements<std::complex<double>>;
   switch (size_of(dtype)) {
     case 1: return move_bits<std::uint8_t>;
     case 2: return move_bits<std::uint16_t>;

@@ -317,8 +317,7 @@ class RecurBackward final : public RecurrentKernel {
       for (const std::int64_t steps : {chunk_steps, layer.steps % chunk_steps}) {
         for (const std::int64_t m : {layer.features, layer.units}) {
           for (const std::int64_t n : {layer.units, 2 * layer.units, layer.width()}) {
-            const ScratchSize size = gemm_scratch(weight_product(m, n, rows * steps, m));
-            product_size_.per_task = std::max(product_size_.per_task, size.per_task);
+            product_size_.cover(gemm_scratch(weight_product(m, n, rows * steps, m)));
           }
         }
       }

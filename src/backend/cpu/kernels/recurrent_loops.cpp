@@ -25,7 +25,7 @@ constexpr std::int64_t kFloatLanes = kLanes<float>;
 // Products. A packed matrix is cut into bands of rows, and each band into panels that fit the
 // first-level cache. A tile has a number of rows that divides the usual batches.
 
-constexpr int kStepTileRows = HWY_TARGET == HWY_AVX3 ? 8 : 4;
+constexpr int kStepTileRows = kHas32Registers ? 8 : 4;
 constexpr int kPanelVectors = 3;
 constexpr std::int64_t kBandDepth = 256;
 // The rows that pass one panel before the next is taken.
@@ -47,13 +47,6 @@ void pack_panels(MatrixView<const float> from, const PackedMatrix& to) {
       copy(from.from(p, j), depth, std::min(width, to.columns - j), {panel, width}, width);
     }
   }
-}
-
-// Takes an integer because the address may lie outside any object.
-HWY_INLINE void fetch_line(std::uintptr_t address) {
-  constexpr int kIntoL2 = 2;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kIntoL2);
 }
 
 // Spreads the fetching of some memory evenly over a number of calls.

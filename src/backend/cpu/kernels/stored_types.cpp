@@ -74,14 +74,4 @@ Call::Loop wide_select_loop() {
 
 Call::Loop wide_copy_loop() { return run_stored_cast<WideElement, WideElement>; }
 
-Move::Loop wide_move_loop() {
-  return [](const Move& move) {
-    for (std::int64_t i = 0; i < move.rows; ++i) {
-      const auto* from = reinterpret_cast<const WideElement*>(move.from) + i * move.row_stride;
-      auto* to = reinterpret_cast<WideElement*>(move.to) + i * move.to_stride;
-      for (std::int64_t j = 0; j < move.columns; ++j) to[j] = from[j * move.column_stride];
-    }
-  };
-}
-
 }  // namespace shardloop::cpu

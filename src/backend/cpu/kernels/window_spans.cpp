@@ -55,7 +55,7 @@ std::vector<Spans> output_spans(const ir::WindowAxis& axis, std::int64_t length)
 std::vector<Spans> input_spans(const ir::WindowAxis& axis, std::int64_t length) {
   // Input i meets tap t, counted from the last, in the output (i - reach + t dilation) / stride,
   // where that divides. So inputs that are a stride apart have the same taps, a period apart.
-  const std::int64_t reach = (axis.size - 1) * axis.dilation - axis.before;
+  const std::int64_t reach = axis.reach() - 1 - axis.before;
   const std::int64_t common = std::gcd(axis.stride, axis.dilation);
   const std::int64_t period = axis.stride / common;
   Dims first_taps(std::min(axis.stride, axis.input), axis.size);

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <utility>
 
+#include "backend/cpu/even_size.h"
 #include "backend/cpu/kernels/contraction_loops.h"
 #include "backend/cpu/kernels/convolutions.h"
 #include "backend/cpu/kernels/partial_sums.h"
@@ -23,9 +24,9 @@ class WinogradKernel : public Kernel {
  public:
   std::int64_t work() const override { return cost() * loops_.lanes; }
   ScratchSize scratch() const override {
-    const ScratchSize direct = direct_->scratch();
-    return {std::max(direct.shared, shared_bytes_),
-            std::max(direct.per_task, kPlanes * (filter_step_ + source_step_ + slab_step_))};
+    ScratchSize size{shared_bytes_, kPlanes * (filter_step_ + source_step_ + slab_step_)};
+    size.cover(direct_->scratch());
+    return size;
   }
 
   void run(std::byte* const* buffers, const Workers& workers) const final {

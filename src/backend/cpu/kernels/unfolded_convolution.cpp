@@ -1,16 +1,15 @@
-// Pooling, and the convolutions whose results have too few channels to fill a vector. Those copy
-// the windows of a few hundred pixels into the rows of a matrix that stays in cache, and multiply
-// that. How work is cut depends on the shapes alone, and so do the bits.
+// The convolutions whose results have too few channels to fill a vector. They copy the windows of a
+// few hundred pixels into the rows of a matrix that stays in cache, and multiply that.
 
 #include <algorithm>
 #include <cstring>
 
+#include "backend/cpu/even_size.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/kernels/contraction_loops.h"
 #include "backend/cpu/kernels/convolutions.h"
-#include "backend/cpu/kernels/families.h"
 #include "backend/cpu/kernels/partial_sums.h"
-#include "backend/cpu/kernels/window_loops.h"
+#include "backend/cpu/kernels/sweep_kernel.h"
 
 namespace shardloop::cpu {
 namespace {
@@ -25,7 +24,6 @@ constexpr Index kLargeFilterBytes = 256 << 10;
 constexpr Index kMaxPixels = 960;
 // A filter's gradient is summed in at most this many parts.
 constexpr Index kMaxParts = 32;
-constexpr Index kMaxUnfoldedChannels = 4;
 
 // One product for each tile of pixels, on the thread that has the tile.
 class TileProduct {
@@ -34,11 +32,8 @@ class TileProduct {
   // Runs of these `lengths` are cut into tiles of `shape.*pixels`, and a last one.
   TileProduct(const GemmShape& shape, Index GemmShape::* pixels, const Dims& lengths)
       : shape_(shape), pixels_(pixels), scratch_(gemm_scratch(shape)) {
-    for (const Index length : lengths) {
-      const ScratchSize last = gemm_scratch(sized(length % (shape.*pixels)));
-      scratch_.shared = std::max(scratch_.shared, last.shared);
-      scratch_.per_task = std::max(scratch_.per_task, last.per_task);
-    }
+    for (const Index length : lengths)
+      scratch_.cover(gemm_scratch(sized(length % (shape.*pixels))));
   }
 
   Index scratch_bytes() const { return Workers::bytes_per_worker(scratch_); }
@@ -59,38 +54,15 @@ class TileProduct {
   ScratchSize scratch_;
 };
 
-class WindowKernel : public Kernel {
- public:
-  std::int64_t work() const override { return total_work(pixels_, pixel_work_); }
-  ScratchSize scratch() const override { return scratch_; }
-
+class UnfoldingKernel : public SweepKernel {
  protected:
-  // `outputs` is the number of channels that each input channel feeds; 0 if they stay apart.
-  WindowKernel(const Signature& op, const Dims& input, Index outputs)
-      : dtype_(op.result().dtype),
-        element_(static_cast<Index>(size_of(dtype_))),
-        loops_(window_loops(dtype_)),
-        whole_{.window = ir::Window::of(op.instr.ints), .batch = input[0], .channels = input[3]},
-        outputs_(outputs),
-        image_pixels_(whole_.window.axes[0].output * whole_.window.axes[1].output),
-        pixels_(input[0] * image_pixels_),
-        image_bytes_(product(input, 1, 4) * element_),
-        depth_(whole_.window.axes[0].size * whole_.window.axes[1].size * input[3]),
-        pixel_work_(total_work(depth_, outputs + 4)) {
-    whole_.rows = whole_.window.axes[0].size;
-  }
-
-  Sweep sweep(Index begin, Index end) const {
-    Sweep sweep = whole_;
-    sweep.first = begin;
-    sweep.count = end - begin;
-    return sweep;
-  }
+  UnfoldingKernel(const Signature& op, const Dims& input, Index outputs)
+      : SweepKernel(op, input, outputs) {}
 
   // Cuts `count` pixels into tiles of nearly equal size, for patches of `depth`.
   Index tile_pixels(Index count, Index depth, Index least) const {
     const Index most = std::clamp(kPatchBytes / (depth * element_), least, kMaxPixels);
-    return ceil_div(count, ceil_div(count, most));
+    return even_size(count, most);
   }
   Index least_pixels() const {
     return depth_ * outputs_ * element_ > kLargeFilterBytes ? kMinPixelsOfLargeFilter : kMinPixels;
@@ -98,88 +70,12 @@ class WindowKernel : public Kernel {
   Index aligned_bytes(Index elements) const {
     return round_up(elements * element_ + WindowLoops::kSpill, kAlignment);
   }
-
-  DType dtype_;
-  Index element_;
-  WindowLoops loops_;
-  Sweep whole_;
-  Index outputs_;
-  Index image_pixels_;
-  Index pixels_;
-  Index image_bytes_;
-  Index depth_;
-  Index pixel_work_;
-  ScratchSize scratch_;
 };
 
-class MaxPool final : public WindowKernel {
- public:
-  explicit MaxPool(const Signature& op)
-      : WindowKernel(op, op.operand_dims(0), 0),
-        operands_(op.operand_count()),
-        pieces_(pixels_, pixel_work_) {}
-
-  void run(std::byte* const* buffers, const Workers& workers) const override {
-    pieces_.run(workers, [&](Index begin, Index end, std::byte*) {
-      loops_.max_pool(sweep(begin, end), buffers[0], buffers[operands_ - 1], buffers[operands_]);
-    });
-  }
-
- private:
-  int operands_;
-  Pieces pieces_;
-};
-
-// Where windows overlap or leave gaps, an image belongs to one task, which clears it first.
-class MaxUnpool final : public WindowKernel {
- public:
-  explicit MaxUnpool(const Signature& op)
-      : WindowKernel(op, op.result_dims(), 0),
-        tiled_(std::ranges::all_of(whole_.window.axes, tiles_input)),
-        unit_(tiled_ ? 1 : image_pixels_),
-        pieces_(pixels_ / unit_, total_work(unit_, pixel_work_)) {}
-
-  void run(std::byte* const* buffers, const Workers& workers) const override {
-    pieces_.run(workers, [&](Index begin, Index end, std::byte*) {
-      if (tiled_) {
-        loops_.set_unpooled(sweep(begin, end), buffers[0], buffers[1], buffers[2]);
-        return;
-      }
-      for (Index image = begin; image < end; ++image) add_image(buffers, image);
-    });
-  }
-
- private:
-  // Rows are cleared just ahead of the windows, so that they are still in the cache.
-  void add_image(std::byte* const* buffers, Index image) const {
-    const auto [down, across] = whole_.window.axes;
-    const Index row_bytes = image_bytes_ / down.input;
-    for (Index row = 0, cleared = 0; row < down.output; ++row) {
-      const Index reach =
-          row + 1 < down.output ? row * down.stride - down.before + down.size : down.input;
-      const Index end = std::clamp(reach, cleared, down.input);
-      std::memset(buffers[2] + image * image_bytes_ + cleared * row_bytes, 0,
-                  (end - cleared) * row_bytes);
-      cleared = end;
-      const Index first = image * image_pixels_ + row * across.output;
-      loops_.add_unpooled(sweep(first, first + across.output), buffers[0], buffers[1], buffers[2]);
-    }
-  }
-
-  // Whether each input is in exactly one window.
-  static bool tiles_input(const ir::WindowAxis& axis) {
-    return axis.size == axis.stride && axis.output * axis.stride - axis.before >= axis.input;
-  }
-
-  bool tiled_;
-  Index unit_;
-  Pieces pieces_;
-};
-
-class Convolution final : public WindowKernel {
+class Convolution final : public UnfoldingKernel {
  public:
   explicit Convolution(const Signature& op)
-      : WindowKernel(op, op.operand_dims(0), op.result_dims()[3]),
+      : UnfoldingKernel(op, op.operand_dims(0), op.result_dims()[3]),
         has_bias_(op.operand_count() == 3),
         rectifies_(ir::rectifies(op.instr.ints)),
         contract_(contraction_loops(dtype_, false).contract),
@@ -222,10 +118,10 @@ class Convolution final : public WindowKernel {
 };
 
 // Small images are taken in groups that fill a tile.
-class InputGradient final : public WindowKernel {
+class InputGradient final : public UnfoldingKernel {
  public:
   explicit InputGradient(const Signature& op)
-      : WindowKernel(op, op.result_dims(), op.operand_dims(0)[3]),
+      : UnfoldingKernel(op, op.result_dims(), op.operand_dims(0)[3]),
         group_(std::clamp<Index>(least_pixels() / image_pixels_, 1, whole_.batch)),
         tile_(tile_pixels(group_ * image_pixels_, depth_, least_pixels())),
         patch_bytes_(aligned_bytes(tile_ * depth_)),
@@ -261,10 +157,10 @@ class InputGradient final : public WindowKernel {
 };
 
 // A task sums one part of the pixels, for a band of the filter: one row, if that is wide enough.
-class FilterGradient final : public WindowKernel {
+class FilterGradient final : public UnfoldingKernel {
  public:
   explicit FilterGradient(const Signature& op)
-      : WindowKernel(op, op.operand_dims(0), op.result_dims()[3]),
+      : UnfoldingKernel(op, op.operand_dims(0), op.result_dims()[3]),
         size_(op.result().shape.elements()),
         bands_(depth_ / whole_.rows >= kMinBandDepth ? whole_.rows : 1),
         tile_(tile_pixels(pixels_, depth_ / bands_, kMinPixelsOfLargeFilter)),
@@ -326,15 +222,8 @@ class FilterGradient final : public WindowKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_windowed(const Signature& op) {
+std::unique_ptr<Kernel> make_unfolded_convolution(const Signature& op) {
   const Prim prim = op.instr.prim;
-  if (prim == Prim::kMaxPool) return std::make_unique<MaxPool>(op);
-  if (prim == Prim::kMaxUnpool) return std::make_unique<MaxUnpool>(op);
-  const Dims& filter = prim == Prim::kConvolveFilter ? op.result_dims() : op.operand_dims(1);
-  if (filter.size() == 3) return make_direct_convolution(op);
-  if (op.result_dims()[3] > kMaxUnfoldedChannels) {
-    return winograd_if_faster(op, make_direct_convolution(op));
-  }
   if (prim == Prim::kConvolve) return std::make_unique<Convolution>(op);
   if (prim == Prim::kConvolveInput) return std::make_unique<InputGradient>(op);
   return std::make_unique<FilterGradient>(op);
