@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <fstream>
 #include <thread>
 
@@ -14,6 +13,7 @@
 #endif
 
 #include "core/cgroup.h"
+#include "core/environment.h"
 #include "core/shapes.h"
 #include "shardloop/error.h"
 
@@ -77,8 +77,8 @@ int available_cpus() {
                           : static_cast<int>(std::thread::hardware_concurrency());
   const int quota = cgroup_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
   const int cpus = std::max(1, quota > 0 ? std::min(allowed, quota) : allowed);
-  const char* limit = std::getenv("SHARDLOOP_THREADS");
-  return limit != nullptr && *limit != '\0' ? limited_cpus(cpus, limit) : cpus;
+  const std::string_view limit = environment_variable("SHARDLOOP_THREADS");
+  return limit.empty() ? cpus : limited_cpus(cpus, limit);
 }
 
 void spin_pause() {

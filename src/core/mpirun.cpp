@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -11,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/environment.h"
 #include "core/errors.h"
 #include "core/hosts.h"
 #include "core/plugin.h"
@@ -20,32 +20,14 @@ namespace {
 
 constinit std::atomic<bool> is_forked_host{false};
 
-std::string_view mpirun_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 bool is_one_of_several_ranks() {
-  if (mpirun_variable("SHARDLOOP_MPI") == "0") return false;
-  std::string_view size = mpirun_variable("OMPI_COMM_WORLD_SIZE");
+  if (environment_variable("SHARDLOOP_MPI") == "0") return false;
+  std::string_view size = environment_variable("OMPI_COMM_WORLD_SIZE");
   // Without PMIx, srun's tasks have no way to find each other.
-  if (size.empty() && !mpirun_variable("PMIX_RANK").empty()) {
-    size = mpirun_variable("SLURM_STEP_NUM_TASKS");
+  if (size.empty() && !environment_variable("PMIX_RANK").empty()) {
+    size = environment_variable("SLURM_STEP_NUM_TASKS");
   }
   return !size.empty() && size != "1";
-}
-
-std::chrono::milliseconds host_timeout() {
-  const std::string_view text = mpirun_variable("SHARDLOOP_HOST_TIMEOUT");
-  double seconds = 60;
-  const char* const end = text.data() + text.size();
-  const bool is_number =
-      text.empty() || std::from_chars(text.data(), text.data() + text.size(), seconds).ptr == end;
-  const bool in_range = seconds >= 0.1 && seconds <= 1e7;
-  if (!is_number || !in_range) {
-    invalid("SHARDLOOP_HOST_TIMEOUT must be from 0.1 to 10000000 seconds, not '{}'", text);
-  }
-  return std::chrono::milliseconds(static_cast<std::int64_t>(seconds * 1000));
 }
 
 // MPI's own ending waits for every host, so a process that fails goes without. Then mpirun ends the
@@ -60,10 +42,12 @@ void leave_hosts_at_exit(int status, void* hosts) {
 }
 
 Hosts* join_other_ranks() {
-  const std::string place =
-      fmt::format("{}/{}", mpirun_variable("PMIX_NAMESPACE"), mpirun_variable("PMIX_RANK"));
-  if (!is_one_of_several_ranks() || mpirun_variable(kJoinedHostVariable) == place) return nullptr;
-  const std::chrono::milliseconds timeout = host_timeout();
+  const std::string place = fmt::format("{}/{}", environment_variable("PMIX_NAMESPACE"),
+                                        environment_variable("PMIX_RANK"));
+  if (!is_one_of_several_ranks() || environment_variable(kJoinedHostVariable) == place)
+    return nullptr;
+  const std::chrono::milliseconds timeout =
+      environment_timeout("SHARDLOOP_HOST_TIMEOUT", 0.1, std::chrono::seconds(60));
   auto* const join = reinterpret_cast<JoinHosts*>(plugin_entry(
       "mpi", "shardloop_mpi_join",
       "Several hosts need Open MPI: apt-get install libopenmpi-dev openmpi-bin pkg-config, and "

@@ -1,9 +1,8 @@
 #include "shardloop/cluster.h"
 
-#include <cmath>
-#include <cstdlib>
 #include <mutex>
 
+#include "core/environment.h"
 #include "core/pause.h"
 #include "core/plugin.h"
 #include "dist/task.h"
@@ -18,25 +17,14 @@ dist::Transport& grpc_transport() {
   return *reinterpret_cast<dist::Transport* (*)()>(entry)();
 }
 
-std::string cluster_setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 }  // namespace
 
 ServerOptions ServerOptions::from_environment() {
-  ServerOptions options{.tls_authority = cluster_setting("SHARDLOOP_TLS_CA"),
-                        .tls_certificate = cluster_setting("SHARDLOOP_TLS_CERT"),
-                        .tls_key = cluster_setting("SHARDLOOP_TLS_KEY")};
-  if (const std::string text = cluster_setting("SHARDLOOP_CLUSTER_TIMEOUT"); !text.empty()) {
-    char* end = nullptr;
-    const double seconds = std::strtod(text.c_str(), &end);
-    if (*end != '\0' || std::isnan(seconds) || seconds < 0.001 || seconds > 1e7) {
-      invalid("SHARDLOOP_CLUSTER_TIMEOUT must be from 0.001 to 1e7 seconds, not '{}'", text);
-    }
-    options.timeout = std::chrono::milliseconds(std::llround(seconds * 1000));
-  }
+  ServerOptions options;
+  options.tls_authority = environment_variable("SHARDLOOP_TLS_CA");
+  options.tls_certificate = environment_variable("SHARDLOOP_TLS_CERT");
+  options.tls_key = environment_variable("SHARDLOOP_TLS_KEY");
+  options.timeout = environment_timeout("SHARDLOOP_CLUSTER_TIMEOUT", 0.001, options.timeout);
   return options;
 }
 

@@ -1,7 +1,6 @@
 #include "backend/pjrt/executable.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <system_error>
@@ -10,6 +9,7 @@
 #include "backend/pjrt/host_segment.h"
 #include "compiler/op_lowerer.h"
 #include "compiler/pipeline.h"
+#include "core/environment.h"
 #include "core/errors.h"
 #include "core/log.h"
 #include "ir/queue_core.h"
@@ -47,10 +47,7 @@ std::unique_ptr<Target> Target::of(std::string_view backend, std::string dump_fo
     invalid("the back end cpu makes no StableHLO to dump; choose a plugin, such as xla-cpu");
   }
   Client& client = Client::of(choice);
-  if (const char* folder = std::getenv("SHARDLOOP_DUMP_STABLEHLO");
-      folder != nullptr && dump_folder.empty()) {
-    dump_folder = folder;
-  }
+  if (dump_folder.empty()) dump_folder = environment_variable("SHARDLOOP_DUMP_STABLEHLO");
   std::error_code error;
   if (!dump_folder.empty()) std::filesystem::create_directories(dump_folder, error);
   if (error) invalid("cannot dump StableHLO in {}: {}", dump_folder, error.message());

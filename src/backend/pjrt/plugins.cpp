@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 #include <optional>
 #include <system_error>
 #include <utility>
 
+#include "core/environment.h"
 #include "core/errors.h"
 
 namespace shardloop::pjrt {
@@ -62,11 +62,6 @@ GivenFolders& given_folders() {
   return *folders;
 }
 
-std::string_view variable_or_empty(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::vector<std::string_view> split_at(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
   while (!text.empty()) {
@@ -99,14 +94,14 @@ std::vector<fs::path> package_folders() {
   const auto add = [&](const auto& more) {
     folders.insert(folders.end(), more.begin(), more.end());
   };
-  add(split_at(variable_or_empty("SHARDLOOP_PLUGIN_PATH"), ':'));
+  add(split_at(environment_variable("SHARDLOOP_PLUGIN_PATH"), ':'));
   {
     const std::lock_guard lock(given_folders().mutex);
     add(given_folders().list);
   }
-  add(split_at(variable_or_empty("PYTHONPATH"), ':'));
+  add(split_at(environment_variable("PYTHONPATH"), ':'));
   for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    const fs::path prefix = variable_or_empty(name);
+    const fs::path prefix = environment_variable(name);
     if (prefix.empty()) continue;
     for (const fs::path& python : entries_starting(prefix / "lib", "python3")) {
       folders.push_back(python / "site-packages");
@@ -121,7 +116,7 @@ const Packaged* packaged(std::string_view name) {
 }
 
 std::optional<fs::path> find_installed(const Packaged& plugin) {
-  if (const std::string_view given = variable_or_empty("TPU_LIBRARY_PATH");
+  if (const std::string_view given = environment_variable("TPU_LIBRARY_PATH");
       plugin.name == "tpu" && !given.empty()) {
     return given;
   }
@@ -192,7 +187,7 @@ void add_option(BackendChoice& choice, std::string_view option) {
 }  // namespace
 
 BackendChoice parse_backend(std::string_view backend) {
-  if (backend.empty()) backend = variable_or_empty("SHARDLOOP_BACKEND");
+  if (backend.empty()) backend = environment_variable("SHARDLOOP_BACKEND");
   if (backend.empty()) backend = kNativeBackend;
   // A path may have colons of its own.
   const std::size_t suffix = backend.find(".so:");
