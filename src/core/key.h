@@ -1,9 +1,10 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <type_traits>
 
-#include "shardloop/shape.h"
+#include "shardloop/tensor.h"
 
 namespace shardloop {
 
@@ -31,6 +32,15 @@ class Key {
   Key& add(const Shape& shape) {
     add(shape.has_rank());
     return shape.has_rank() ? add_list(shape.dims()) : *this;
+  }
+
+  /// Without its type and shape.
+  Key& add_elements(const Tensor& tensor) {
+    if (tensor.dtype() != DType::kString) {
+      return add_list(std::span(tensor.bytes(), tensor.size() * size_of(tensor.dtype())));
+    }
+    for (const std::string& text : tensor.data<std::string>()) add_list(text);
+    return *this;
   }
 
   const std::string& bytes() const { return bytes_; }

@@ -44,14 +44,7 @@ data::StreamPtr strided_stream(data::StreamPtr input, std::int64_t first, std::i
 
 std::string identity_of(const Item& item) {
   Key key;
-  for (const Tensor& tensor : item) {
-    key.add(tensor.shape());
-    if (tensor.dtype() == DType::kString) {
-      for (const std::string& text : tensor.data<std::string>()) key.add_list(text);
-    } else {
-      key.add_list(std::span(tensor.bytes(), tensor.size() * size_of(tensor.dtype())));
-    }
-  }
+  for (const Tensor& tensor : item) key.add(tensor.shape()).add_elements(tensor);
   return key.bytes();
 }
 

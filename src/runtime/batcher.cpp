@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "core/shapes.h"
 #include "core/tensors.h"
 
 namespace shardloop::runtime {
@@ -129,7 +130,7 @@ std::vector<Tensor> Batcher::complete(const std::shared_ptr<Call>& call, Work wo
 
 std::int64_t Batcher::padded_size(std::int64_t rows) const {
   const std::int64_t most = options_.max_batch_size;
-  if (rows > most) return (rows + most - 1) / most * most;
+  if (rows > most) return round_up(rows, most);
   const Dims& sizes = options_.allowed_batch_sizes;
   if (!sizes.empty()) return *std::ranges::lower_bound(sizes, rows);
   return std::min<std::int64_t>(most, std::bit_ceil(static_cast<std::uint64_t>(rows)));

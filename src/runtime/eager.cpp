@@ -52,20 +52,12 @@ Process& process() {
   return *state;
 }
 
-void add_elements(Key& key, const Tensor& tensor) {
-  if (tensor.dtype() == DType::kString) {
-    for (const std::string& text : tensor.data<std::string>()) key.add_list(text);
-  } else {
-    key.add_list(std::span(tensor.bytes(), tensor.size() * size_of(tensor.dtype())));
-  }
-}
-
 template <class T>
 void add_attribute(Key& key, const T& value) {
   if constexpr (std::is_scalar_v<T> || std::same_as<T, Shape>) {
     key.add(value);
   } else if constexpr (std::same_as<T, Tensor>) {
-    add_elements(key.add(value.dtype()).add(value.shape()), value);
+    key.add(value.dtype()).add(value.shape()).add_elements(value);
   } else if constexpr (requires { value.get(); }) {
     key.add(value.get());
   } else {
@@ -161,7 +153,7 @@ class EagerCall {
     }
     for (int i = 0; i < count_; ++i) {
       key.add(tensor(i).dtype()).add(tensor(i).shape());
-      if (role(i) == Role::kStatic) add_elements(key, tensor(i));
+      if (role(i) == Role::kStatic) key.add_elements(tensor(i));
     }
     Process& state = process();
     if (auto found = state.programs.find(key.bytes())) return found;

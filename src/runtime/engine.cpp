@@ -50,12 +50,7 @@ std::vector<Tensor> Engine::run(const ir::OpCall& call, const std::vector<Tensor
     const Tensor& input = inputs[i];
     parameters[i] = const_cast<std::byte*>(input.bytes());
     key.add(input.shape());
-    if (!call.is_static(i, count)) continue;
-    if (input.dtype() == DType::kString) {
-      for (const std::string& text : input.data<std::string>()) key.add_list(text);
-    } else {
-      key.add_list(std::span(input.bytes(), input.size() * size_of(input.dtype())));
-    }
+    if (call.is_static(i, count)) key.add_elements(input);
   }
   std::ranges::rotate(parameters, parameters.begin() + call.changed);
   std::shared_ptr<const OpProgram> program = op_programs_.find(key.bytes());
