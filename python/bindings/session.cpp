@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "arrays.h"
+#include "core/cpu.h"
 #include "core/errors.h"
 #include "interrupt.h"
 
@@ -72,7 +73,13 @@ namespace {
 void bind_session(nb::module_& module) {
   const nb::call_guard<WithoutGil> without_gil;
   nb::class_<OwnedSession>(module, "Session")
-      .def(nb::init<const Graph&, int, int, const std::string&>())
+      .def("__init__",
+           [](OwnedSession* self, const Graph& graph, int cores, int threads,
+              const std::string& target) {
+             // More threads than CPUs would only take turns, so that is left to the shared pool.
+             const bool is_fewer = threads > 0 && threads < available_cpus();
+             new (self) OwnedSession(graph, cores, is_fewer ? threads : 0, target);
+           })
       .def("compilations", [](OwnedSession& owner) { return owner.session->compilations(); })
       .def("close", [](OwnedSession& owner) { owner.session->close(); }, without_gil);
   nb::class_<Call>(module, "Call")

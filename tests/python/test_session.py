@@ -135,6 +135,14 @@ def test_the_configs_time_limit_holds():
         tf.Session(config=tf.ConfigProto(operation_timeout_in_ms=20)).run(endless())
 
 
+def test_a_config_cannot_ask_for_more_threads_than_the_process_may_use(monkeypatch):
+    tf.Session()  # Starts the shared pool.
+    monkeypatch.setenv("SHARDLOOP_THREADS", "1")
+    before = set(os.listdir("/proc/self/task"))
+    with tf.Session(config=tf.ConfigProto(intra_op_parallelism_threads=2)):
+        assert set(os.listdir("/proc/self/task")) <= before
+
+
 def test_a_subclass_can_rewrite_its_fetches():
     class Doubling(tf.Session):
         def run(self, fetches, feed_dict=None, options=None, run_metadata=None):

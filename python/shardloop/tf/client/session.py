@@ -1,6 +1,5 @@
 """Sessions."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
@@ -43,9 +42,7 @@ class BaseSession(SessionInterface):
         self._graph = graph or session_graph()
         self._config = config or ConfigProto()
         self._timeout_ms = max(0, int(self._config.operation_timeout_in_ms))
-        # More threads than CPUs would only take turns, so that is left to the shared pool.
         threads = int(self._config.intra_op_parallelism_threads)
-        threads = threads if 0 < threads < len(os.sched_getaffinity(0)) else 0
         self._graph._placement.settle(self._graph)
         shared = system.servers.get(target, {})
         self._engine = shared.get(self._graph) or _core.Session(
