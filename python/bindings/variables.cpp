@@ -6,7 +6,7 @@
 
 #include "bindings.h"
 #include "graph/node.h"
-#include "shardloop/layers.h"
+#include "nn/initializers.h"
 
 namespace shardloop::python {
 namespace {
@@ -89,11 +89,11 @@ void define_initializers(nb::module_& module) {
                 return orthogonal_initializer(gain, seed)(graph, shape, dtype);
               });
   def_builder(module, "initial_scaled",
-              [](const Graph& graph, const Shape& shape, DType dtype, double scale, int fan,
-                 int distribution, Seed seed) {
-                return variance_scaling_initializer(scale, static_cast<Fan>(fan),
-                                                    static_cast<Distribution>(distribution),
-                                                    seed)(graph, shape, dtype);
+              [](const Graph& graph, const Shape& shape, DType dtype, const Shape& whole,
+                 double scale, int fan, int distribution, Seed seed) {
+                return nn::variance_scaling_within(whole, scale, static_cast<Fan>(fan),
+                                                   static_cast<Distribution>(distribution),
+                                                   seed)(graph, shape, dtype);
               });
 }
 

@@ -747,7 +747,15 @@ def initial_orthogonal(
     graph: Graph, shape: Any, dtype: DType, gain: float, seed: int | None, /
 ) -> Tensor: ...
 def initial_scaled(
-    graph: Graph, shape: Any, dtype: DType, scale: float, fan: int, form: int, seed: int | None, /
+    graph: Graph,
+    shape: Any,
+    dtype: DType,
+    whole: Any,
+    scale: float,
+    fan: int,
+    form: int,
+    seed: int | None,
+    /,
 ) -> Tensor: ...
 
 class ReplicaOptions:

@@ -1,10 +1,11 @@
+#include "nn/initializers.h"
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "core/errors.h"
 #include "core/shapes.h"
-#include "shardloop/layers.h"
 #include "shardloop/ops.h"
 
 namespace shardloop {
@@ -58,25 +59,28 @@ Initializer truncated_normal_initializer(double mean, double stddev, Seed seed) 
   return scaled(truncated_normal, stddev, mean, seed);
 }
 
-Initializer variance_scaling_initializer(double scale, Fan fan, Distribution distribution,
-                                         Seed seed) {
+Initializer nn::variance_scaling_within(const Shape& whole, double scale, Fan fan,
+                                        Distribution distribution, Seed seed) {
   // The deviation of a standard normal that is cut off at ±2.
   constexpr double kTruncatedDeviation = 0.8796256610342398;
+  const auto [in, out] = fans(whole);
+  const double units = fan == Fan::kAverage ? (in + out) / 2 : fan == Fan::kIn ? in : out;
+  const double variance = scale / std::max(1.0, units);
+  if (distribution == Distribution::kUniform) {
+    const double limit = std::sqrt(3 * variance);
+    return random_uniform_initializer(-limit, limit, seed);
+  }
+  const double stddev = std::sqrt(variance);
+  return distribution == Distribution::kNormal
+             ? random_normal_initializer(0, stddev, seed)
+             : truncated_normal_initializer(0, stddev / kTruncatedDeviation, seed);
+}
+
+Initializer variance_scaling_initializer(double scale, Fan fan, Distribution distribution,
+                                         Seed seed) {
   if (!(scale > 0)) invalid("the scale of a variance must be positive, not {}", scale);
   return [=](const Graph& graph, const Shape& shape, DType dtype) {
-    const auto [in, out] = fans(shape);
-    const double units = fan == Fan::kAverage ? (in + out) / 2 : fan == Fan::kIn ? in : out;
-    const double variance = scale / std::max(1.0, units);
-    if (distribution == Distribution::kUniform) {
-      const double limit = std::sqrt(3 * variance);
-      return random_uniform_initializer(-limit, limit, seed)(graph, shape, dtype);
-    }
-    const double stddev = std::sqrt(variance);
-    const Initializer normal =
-        distribution == Distribution::kNormal
-            ? random_normal_initializer(0, stddev, seed)
-            : truncated_normal_initializer(0, stddev / kTruncatedDeviation, seed);
-    return normal(graph, shape, dtype);
+    return nn::variance_scaling_within(shape, scale, fan, distribution, seed)(graph, shape, dtype);
   };
 }
 

@@ -1,6 +1,5 @@
 """Initialisers. A call may give a dtype, as in TensorFlow 2, or leave it to the object."""
 
-import copy
 import inspect
 import math
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from shardloop.tf.framework.build import op
 from shardloop.tf.framework.convert import constant
 from shardloop.tf.framework.dtypes import DType
 from shardloop.tf.framework.graph import get_default_graph
+from shardloop.tf.framework.partitions import PartitionInfo
 from shardloop.tf.framework.shapes import TensorShape
 from shardloop.tf.framework.tensor import Tensor
 
@@ -40,13 +40,12 @@ class Initializer:
         sizes.assert_is_fully_defined()
         dtype = dtypes.held_dtype(dtype or self.dtype)
         drawn = dtypes.float32 if dtype is dtypes.float16 else dtype
-        if partition_info is None:
-            value = self._build(sizes.as_list(), drawn)
-        else:
-            value = self._build_part(sizes.as_list(), drawn, partition_info)
+        part = partition_info or PartitionInfo(sizes.as_list(), [0] * len(sizes))
+        value = self._build_part(sizes.as_list(), drawn, part)
         return value if drawn is dtype else op("Cast", value, DstT=dtype)
 
-    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
+    def _build_part(self, shape: list[int], dtype: DType, part: PartitionInfo) -> Tensor:
+        """A subclass defines this if its values depend on the whole variable, or else `_build`."""
         return self._build(shape, dtype)
 
     def _build(self, shape: list[int], dtype: DType) -> Tensor:
@@ -176,22 +175,11 @@ class VarianceScaling(Initializer):
         if self.distribution not in _DISTRIBUTIONS:
             raise ValueError(f"distribution must be in {list(_DISTRIBUTIONS)}: {distribution!r}")
 
-    def _build(self, shape: list[int], dtype: DType) -> Tensor:
-        form = _MODES.index(self.mode), _DISTRIBUTIONS[self.distribution]
-        graph = get_default_graph()
-        return _core.initial_scaled(graph, shape, dtype, float(self.scale), *form, self.seed)
-
-    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
-        """A part has the variance that the whole calls for."""
-
-        def fan(sizes: list[int]) -> float:
-            field, ends = math.prod(sizes[:-2]), sizes[-2:]
-            counts = ends[0], ends[-1], (ends[0] + ends[-1]) / 2
-            return max(1, field * counts[_MODES.index(self.mode)])
-
-        own = copy.copy(self)
-        own.scale *= fan(shape) / fan(partition_info.full_shape)
-        return own._build(shape, dtype)
+    def _build_part(self, shape: list[int], dtype: DType, part: PartitionInfo) -> Tensor:
+        form = float(self.scale), _MODES.index(self.mode), _DISTRIBUTIONS[self.distribution]
+        return _core.initial_scaled(
+            get_default_graph(), shape, dtype, part.full_shape, *form, self.seed
+        )
 
 
 @export(v1=["uniform_unit_scaling_initializer", "initializers.uniform_unit_scaling"])
@@ -202,15 +190,9 @@ class UniformUnitScaling(Initializer):
     def __init__(self, factor: float = 1.0, seed: Any = None, dtype: Any = dtypes.float32) -> None:
         self.factor, self.seed, self.dtype = factor, seed, _floating(dtype)
 
-    def _drawn(self, shape: list[int], dtype: DType, whole: list[int]) -> Tensor:
-        limit = self.factor * math.sqrt(3 / max(1, math.prod(whole[:-1])))
+    def _build_part(self, shape: list[int], dtype: DType, part: PartitionInfo) -> Tensor:
+        limit = self.factor * math.sqrt(3 / max(1, math.prod(part.full_shape[:-1])))
         return RandomUniform(-limit, limit, self.seed)(shape, dtype)
-
-    def _build(self, shape: list[int], dtype: DType) -> Tensor:
-        return self._drawn(shape, dtype, shape)
-
-    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
-        return self._drawn(shape, dtype, partition_info.full_shape)
 
 
 @_spellings("glorot_uniform")
@@ -269,12 +251,10 @@ class Identity(Initializer):
     def __init__(self, gain: float = 1.0, dtype: Any = dtypes.float32) -> None:
         self.gain, self.dtype = gain, _floating(dtype)
 
-    def _build(self, shape: list[int], dtype: DType) -> Tensor:
-        return _core.initial_identity(get_default_graph(), shape, dtype, float(self.gain))
-
-    def _build_part(self, shape: list[int], dtype: DType, partition_info: Any) -> Tensor:
-        whole = self._build(partition_info.full_shape, dtype)
-        return op("Slice", whole, partition_info.var_offset, shape)
+    def _build_part(self, shape: list[int], dtype: DType, part: PartitionInfo) -> Tensor:
+        graph = get_default_graph()
+        whole = _core.initial_identity(graph, part.full_shape, dtype, float(self.gain))
+        return whole if shape == part.full_shape else op("Slice", whole, part.var_offset, shape)
 
 
 @_spellings("orthogonal")
