@@ -2,16 +2,18 @@
 
 #include "shardloop/logging.h"
 
-#include "bindings.h"
+#include "bytes.h"
+#include "other_threads.h"
 
 namespace shardloop::python {
 namespace {
 
 void log_through_python(LogLevel level, std::string_view message) {
   if (!nb::is_alive()) return;
-  const nb::gil_scoped_acquire gil;
-  nb::module_::import_("shardloop.tf.platform.logging")
-      .attr("log_from_core")(static_cast<int>(level), nb::bytes(message.data(), message.size()));
+  const WithGil gil;
+  const nb::object sink =
+      nb::module_::import_("shardloop.tf.platform.logging").attr("log_from_core");
+  call_python(sink, nb::make_tuple(static_cast<int>(level), to_bytes(message)));
 }
 
 void bind_logging(nb::module_& /*module*/) { set_log_sink(log_through_python); }

@@ -3,6 +3,7 @@
 #include "shardloop/replicas.h"
 
 #include "bindings.h"
+#include "bytes.h"
 #include "runtime/collectives.h"
 #include "runtime/partition.h"
 #include "shardloop/queues.h"
@@ -59,27 +60,24 @@ void define_queues(nb::module_& module) {
 
 void define_topology(nb::module_& module) {
   def_builder(module, "parse_topology", [](const Graph&, const nb::bytes& bytes) {
-    const Topology found = Topology::parse({bytes.c_str(), bytes.size()});
+    const Topology found = Topology::parse(view_of(bytes));
     return nb::make_tuple(found.mesh_shape, found.tasks, found.devices_per_task, found.coordinates);
   });
   def_builder(module, "serialize_topology",
               [](const Graph&, const Dims& mesh, std::int64_t tasks, std::int64_t devices,
                  const Dims& coordinates) {
-                const std::string bytes = Topology{mesh, tasks, devices, coordinates}.serialize();
-                return nb::bytes(bytes.data(), bytes.size());
+                return to_bytes(Topology{mesh, tasks, devices, coordinates}.serialize());
               });
 }
 
 void define_partitions(nb::module_& module) {
   def_builder(module, "topology_of", [](const Graph&, int cores) {
-    const std::string bytes = Topology::of_cores(cores).serialize();
-    return nb::bytes(bytes.data(), bytes.size());
+    return to_bytes(Topology::of_cores(cores).serialize());
   });
   def_builder(module, "assign_cores",
               [](const Graph&, const nb::bytes& topology, int replicas, const Dims& shape,
                  const Dims& stride) {
-                return assign_cores(Topology::parse({topology.c_str(), topology.size()}),
-                                    {replicas, shape, stride});
+                return assign_cores(Topology::parse(view_of(topology)), {replicas, shape, stride});
               });
   def_builder(module, "parts_of",
               [](const Graph&, const Value& x, const Dims& ways) { return parts_of(x, ways); });
