@@ -111,6 +111,21 @@ cases.table(
     limited_loop=lambda: tf.while_loop(
         lambda i: True, lambda i: [i + 1], [0], maximum_iterations=4
     ),
+    lists_of_numpy_values=lambda: [
+        tf.convert_to_tensor(items)
+        for items in (
+            [np.full(2, 0.1), np.ones(2)],
+            [np.float64(0.1), 2.0],
+            [2.0, np.float64(0.1)],
+            [1, np.float64(0.1)],
+            [np.float16(1)],
+            [np.uint8([200]), np.uint8([100])],
+            [np.zeros(0)],
+        )
+    ],
+    sparse_bytes_divide_in_float32=lambda: (
+        tf.SparseTensor([[0]], c([1], tf.uint8), [1]) / c([3], tf.uint8)
+    ),
     switch_case=lambda: tf.switch_case(c(1), [lambda: c(1), lambda: c(2)]),
     unique=lambda: tuple(tf.unique([3, 1, 3])),
     static_value=lambda: tf.get_static_value(c([1, 2]) + 1),

@@ -385,6 +385,14 @@ def overridden_gradients():
     return ys, gradients, faults
 
 
+@cases
+def a_product_with_the_gradient_of_a_sum():
+    x, y = tf.constant(X), tf.constant(Y[0])
+    with tf.get_default_graph().gradient_override_map({"Mul": "Add"}):
+        z = x * y
+    return tf.gradients(z * Y, [x, y])
+
+
 def frozen(resource):
     with tf.Graph().as_default() as graph, tf.Session() as session:
         table = tf.get_variable("table", initializer=X, use_resource=resource)

@@ -34,6 +34,12 @@ def one_trace_for_each_signature():
 
 
 @cases
+def nan_is_one_argument():
+    function = tf.function(lambda x: tf.constant(x))
+    return [function(float("nan")) for _ in range(2)], function.experimental_get_tracing_count()
+
+
+@cases
 def structures():
     @tf.function
     def mixed(pair, table):

@@ -285,6 +285,28 @@ def case_and_switch():
 
 
 @cases
+def each_branch_is_built_once():
+    def reads(name):
+        return lambda: 2 * tf.get_variable(name, [], initializer=tf.ones_initializer())
+
+    index = tf.constant(1)
+    return [
+        tf.case([(index > 0, reads("a"))]),
+        tf.switch_case(index, [reads("b")]),
+        tf.switch_case(index, [lambda: tf.constant(0.0), reads("c")]),
+    ]
+
+
+@cases
+def a_switch_of_many_branches():
+    x = tf.placeholder(tf.int32, [])
+    branches = [lambda i=i: tf.constant(i) for i in range(250)]
+    switches = [tf.switch_case(x, branches), tf.switch_case(x, branches[:3], branches[9])]
+    with tf.Session() as session:
+        return [session.run(switches, {x: value}) for value in (-1, 0, 2, 3, 137, 249, 250)]
+
+
+@cases
 def while_structures():
     x = tf.constant(1.5)
     nested = tf.while_loop(

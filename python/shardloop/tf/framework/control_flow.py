@@ -176,7 +176,7 @@ def case(
                 checks.append(add_op("Assert", count >= 1, "no case is true:", flags))
                 default = pairs.pop()[1]
         with control_dependencies(checks):
-            return _first_true(pairs or [(constant(True), default)], default, strict)
+            return _first_true(pairs, default, strict)
 
 
 @export("switch_case")
@@ -189,9 +189,26 @@ def switch_case(
     pairs.sort(key=lambda pair: pair[0])
     if not pairs or [key for key, _ in pairs] != list(range(len(pairs))):
         raise ValueError("the branches must be numbered from 0, with no gap or repeat")
+    branches: list[Any] = [function for _, function in pairs]
+    branches += [] if default is None else [default]
     with name_scope(name, "switch_case", [branch_index]):
-        tests = [(op("Equal", branch_index, key), function) for key, function in pairs]
-        return _first_true(tests, default or pairs[-1][1], strict=True)
+        index = convert_to_tensor(branch_index)
+        if len(branches) == 1 and not index.graph.is_eager:
+            return nest.map_structure(functools.partial(_result, taken=True), branches[0]())
+        return _bisect(op("SelectV2", index < 0, len(pairs), index), branches, 0)
+
+
+def _bisect(index: Tensor, branches: list[Any], first: int) -> Any:
+    """Runs the branch of that number, counted from `first`, or the last if there is none."""
+    half = len(branches) // 2
+    if half == 0:
+        return branches[0]()
+    return cond(
+        index < first + half,
+        lambda: _bisect(index, branches[:half], first),
+        lambda: _bisect(index, branches[half:], first + half),
+        strict=True,
+    )
 
 
 def _carried(item: Any, like: Any = None) -> Any:

@@ -1,5 +1,6 @@
 """Gradients that a program registers by name, and gives to the ops of a block."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -7,13 +8,21 @@ from typing import Any
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import nest
+from shardloop.tf.framework.build import op
+from shardloop.tf.framework.custom_gradients import attach_gradient
+from shardloop.tf.framework.gradients import gradients
 from shardloop.tf.framework.graph import Graph
-from shardloop.tf.framework.tape import attach_gradient
 from shardloop.tf.framework.tensor import Operation
+
+
+def _as_of_a_sum(added: Operation, gradient: Any) -> list[Any]:
+    terms = [op("Identity", x) for x in added.inputs]
+    return gradients(op("AddV2", *terms), terms, gradient)
+
 
 _registered: dict[str, Callable[..., Any]] = {
     "Identity": lambda _, gradient: gradient,
-    "Add": lambda _, gradient: (gradient, gradient),
+    "Add": _as_of_a_sum,
 }
 
 
@@ -52,17 +61,17 @@ def overriding(graph: Graph, names: Mapping[str, str]) -> Iterator[None]:
     if graph.is_eager:
         raise RuntimeError("gradient_override_map needs a graph; eagerly, use tf.custom_gradient")
     outer, first = graph._overrides, graph.version
-    own = {kind: lambda op, name=name: _overridden(op, name) for kind, name in names.items()}
+    own = {kind: functools.partial(_overridden, name=name) for kind, name in names.items()}
     graph._overrides = outer | own
     try:
         yield
     finally:
         graph._overrides = outer
     # Neither an import nor C++ goes through `add_op`.
-    for op in _core.operations_from(graph, first):
-        is_floating = any(output.dtype.is_floating for output in op.outputs)
-        if op.type in names and is_floating and op not in graph._overridden:
+    for added in _core.operations_from(graph, first):
+        is_floating = any(output.dtype.is_floating for output in added.outputs)
+        if added.type in names and is_floating and added not in graph._overridden:
             raise NotImplementedError(
-                f"the gradient of {op.name} cannot be overridden, since that {op.type} is part of "
-                "a larger function or of an imported graph; use tf.custom_gradient"
+                f"the gradient of {added.name} cannot be overridden, since that {added.type} "
+                "is part of a larger function or of an imported graph; use tf.custom_gradient"
             )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from shardloop.tf.framework import dtypes
 from shardloop.tf.framework.dtypes import DType, array_dtype, held_dtype
+from shardloop.tf.framework.graph import get_default_graph
 from shardloop.tf.framework.shapes import Dimension, TensorShape
 
 _SEQUENCES = (list, tuple, range, TensorShape)
@@ -51,12 +52,20 @@ def as_strings(value: Any) -> NDArray[Any]:
 
 def _natural_dtype(array: NDArray[Any], value: Any) -> DType:
     # NumPy resorts to other types for integers that int64 cannot hold.
-    wide = array.dtype.kind in "Ou" or (array.dtype.kind == "f" and (array >= 2**63).any())
+    wide = array.dtype.kind in "Ou" or (array.dtype == np.float64 and (array >= 2**63).any())
     if wide and all(type(leaf) is int for leaf in _leaves(value)):
         raise ValueError("an integer is too large for int64")
+    # Eagerly, a list of floats has the type of its first, and one of integers is as Python's.
+    is_eager = array.size > 0 and get_default_graph().is_eager
+    if is_eager and array.dtype.kind == "f":
+        first = value
+        while isinstance(first, list):
+            first = first[0]
+        own = getattr(first, "dtype", np.dtype(np.float32))
+        return held_dtype(own) if own.kind == "f" else dtypes.float32
     if array.dtype == np.float64:
         return dtypes.float32
-    if array.dtype == np.int64:
+    if array.dtype == np.int64 or (is_eager and array.dtype.kind in "iu"):
         fits = array.size == 0 or (array.min() >= -(2**31) and array.max() < 2**31)
         return dtypes.int32 if fits else dtypes.int64
     if array.dtype.kind == "O" and all(isinstance(x, numbers.Real) for x in _leaves(value)):

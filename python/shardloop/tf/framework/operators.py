@@ -34,14 +34,17 @@ def add(x: Any, y: Any, name: str | None = None) -> Tensor:
     return op("StringJoin" if text else "AddV2", x, y, name=name or "Add")
 
 
+def as_floats(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """What Python 3's division takes two integers as."""
+    if x.dtype is not y.dtype or not x.dtype.is_integer:
+        return x, y
+    wide = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+    return op("Cast", x, DstT=wide), op("Cast", y, DstT=wide)
+
+
 def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Python 3's division, which makes floats of integers."""
     with name_scope(name, "truediv", [x, y]) as scope:
-        x, y = convert_pair(x, y)
-        if x.dtype is y.dtype and x.dtype.is_integer:
-            wide = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
-            x, y = op("Cast", x, DstT=wide), op("Cast", y, DstT=wide)
-        return op("RealDiv", x, y, name=scope)
+        return op("RealDiv", *as_floats(*convert_pair(x, y)), name=scope)
 
 
 def _matmul(x: Any, y: Any) -> Tensor:

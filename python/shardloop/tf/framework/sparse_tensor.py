@@ -12,6 +12,7 @@ from shardloop.tf.framework.defaults import session_for
 from shardloop.tf.framework.dtypes import DType
 from shardloop.tf.framework.graph import Graph
 from shardloop.tf.framework.nest import Composite
+from shardloop.tf.framework.operators import as_floats
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.shapes import TensorShape
 from shardloop.tf.framework.tensor import Operation
@@ -86,9 +87,7 @@ class SparseTensor(Composite):
         return self.with_values(op("SparseDenseCwiseMul", *self._components(), dense, name="mul"))
 
     def __truediv__(self, dense: Any) -> SparseTensor:
-        values, dense = self.values, convert_to_tensor(dense, self.dtype)
-        if self.dtype.is_integer:
-            values, dense = (op("Cast", x, DstT=dtypes.float64) for x in (values, dense))
+        values, dense = as_floats(self.values, convert_to_tensor(dense, self.dtype))
         parts = self.indices, values, self.dense_shape
         return self.with_values(op("SparseDenseCwiseDiv", *parts, dense, name="truediv"))
 

@@ -27,13 +27,13 @@ def make_tensor_proto(
         raise ValueError("allow_broadcast and verify_shape cannot both be set")
     if isinstance(values, TensorLike) and hasattr(values, "numpy"):
         values, dtype = values.numpy(), dtype or values.dtype
-    array = as_array(values, dtype)
-    if shape is not None:
-        with Graph().as_default():
+    with Graph().as_default():
+        array = as_array(values, dtype)
+        if shape is not None:
             laid_out = constant(array, shape=shape, verify_shape=verify_shape)
-        if allow_broadcast and array.size not in (1, laid_out.shape.num_elements()):
-            raise TypeError(f"the values must be one, or fill the shape {laid_out.shape}")
-        array = as_array(get_static_value(laid_out), laid_out.dtype)
+            if allow_broadcast and array.size not in (1, laid_out.shape.num_elements()):
+                raise TypeError(f"the values must be one, or fill the shape {laid_out.shape}")
+            array = as_array(get_static_value(laid_out), laid_out.dtype)
     return protos.message("TensorProto").FromString(_core.serialize_tensor(array))
 
 

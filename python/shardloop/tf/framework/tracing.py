@@ -44,7 +44,7 @@ class Signature:
 
     def _key(self, value: Any) -> Any:
         if isinstance(value, _PLAIN) and not isinstance(value, np.generic):
-            return type(value), value
+            return type(value), value if value == value else "NaN"
         if isinstance(value, (np.ndarray, np.generic)):
             value = convert_to_tensor(value)
         if isinstance(value, EagerTensor):

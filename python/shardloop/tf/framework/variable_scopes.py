@@ -18,6 +18,7 @@ from shardloop.tf.framework.build import op
 from shardloop.tf.framework.convert import convert_to_tensor
 from shardloop.tf.framework.deferred import DeferredTensor
 from shardloop.tf.framework.graph import GraphKeys, get_default_graph, graph_of
+from shardloop.tf.framework.keywords import accepts
 from shardloop.tf.framework.partitions import (
     PartitionedVariable,
     PartitionInfo,
@@ -46,13 +47,6 @@ def _reuse_number(reuse: Any) -> int:
     if reuse is not None and reuse not in _REUSE:
         raise ValueError(f"reuse must be True, False, None or tf.AUTO_REUSE, not {reuse!r}")
     return _REUSE.index(reuse or False)
-
-
-def _accepts(function: Callable[..., Any], keyword: str) -> bool:
-    return any(
-        parameter.name == keyword or parameter.kind is parameter.VAR_KEYWORD
-        for parameter in inspect.signature(function).parameters.values()
-    )
 
 
 @export(v1=["VariableScope"])
@@ -248,7 +242,7 @@ def _initial_value(
             raise ValueError("If initializer is a constant, do not specify shape.")
         return initializer
     if shape.is_fully_defined():
-        extra = {"partition_info": part} if _accepts(initializer, "partition_info") else {}
+        extra = {"partition_info": part} if accepts(initializer, "partition_info") else {}
         return lambda: initializer(shape.as_list(), dtype=dtype, **extra)
     try:
         inspect.signature(initializer).bind()
@@ -410,7 +404,7 @@ def get_variable(
             return _true_getter(**arguments)
         if not callable(getter):
             raise ValueError(f"Passed a custom_getter which is not callable: {getter!r}")
-        if not _accepts(getter, "constraint"):
+        if not accepts(getter, "constraint"):
             del arguments["constraint"]
         return getter(getter=_true_getter, **arguments)
 

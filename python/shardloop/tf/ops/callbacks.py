@@ -9,9 +9,10 @@ import numpy as np
 
 from shardloop.exports import export
 from shardloop.tf.framework import DType, add_op, as_dtype, convert_to_tensor, dtypes, errors, nest
+from shardloop.tf.framework.custom_gradients import attach_gradient
 from shardloop.tf.framework.eager import eager_mode, executing_eagerly
 from shardloop.tf.framework.specs import TensorSpec
-from shardloop.tf.framework.tape import GradientTape, attach_gradient
+from shardloop.tf.framework.tape import GradientTape
 
 _ERRORS: dict[type[Exception], type[errors.OpError]] = {
     ValueError: errors.InvalidArgumentError,
