@@ -16,9 +16,10 @@ def _devices_of(backend: str) -> list[tuple[str, str, int, str]]:
 def choose(backend: str | None, dump_folder: str | None) -> None:
     """Sets the default of every session, in child processes too. Exits if it cannot be had."""
     if backend:
-        # The script may change its folder.
-        is_path = "/" in backend or ".so" in backend
-        os.environ["SHARDLOOP_BACKEND"] = os.path.abspath(backend) if is_path else backend
+        # The script may change its folder. An option's value may look like a path too.
+        name = backend.partition("=")[0]
+        is_path = "/" in name or ".so" in name
+        os.environ["SHARDLOOP_BACKEND"] = os.path.join(os.getcwd(), backend) if is_path else backend
     if dump_folder:
         os.environ["SHARDLOOP_DUMP_STABLEHLO"] = os.path.abspath(dump_folder)
     try:

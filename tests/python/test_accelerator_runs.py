@@ -288,6 +288,7 @@ def test_the_commands(tmp_path):
     assert [line.split()[:2] for line in lines[1:]] == [["cpu:0", "cpu"], ["cpu:1", "cpu"]]
     for options, message in [
         (["--backend", "gpu"], "there is no back end 'gpu'"),
+        (["--backend", "gpu:cache=/a/b"], "there is no back end 'gpu'"),
         (["--backend", tmp_path / "absent.so"], "there is no plugin"),
         (["--dump-stablehlo", tmp_path], "needs a --backend"),
     ]:
