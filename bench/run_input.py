@@ -1,6 +1,6 @@
 """Reads, shuffles, parses and batches BERT's pre-training Examples. It runs on either TensorFlow.
 
-run_input.py write FOLDER FILES RECORDS_EACH
+run_input.py write FOLDER FILES RECORDS_EACH    prints their size
 run_input.py time FOLDER SECONDS PIPELINE...    prints Examples a second for each
 run_input.py pass FOLDER                        prints the peak memory of one whole pass
 """
@@ -57,6 +57,7 @@ def write(folder: str, files: str, each: str) -> None:
         with tf.io.TFRecordWriter(f"{folder}/part-{number}.tfrecord") as writer:
             for index in range(int(each)):
                 writer.write(records[index % DISTINCT])
+    print(json.dumps({"mib": sum(Path(file).stat().st_size for file in files_in(folder)) / 2**20}))
 
 
 def narrowed(parsed: dict[str, Any]) -> dict[str, Any]:
