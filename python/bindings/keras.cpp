@@ -64,6 +64,13 @@ void define_keras_objectives(nb::module_& module) {
                 return keras::measure(keras::measure_named(kind), labels, predictions,
                                       {from_logits, smoothing, axis, delta, threshold, k});
               });
+  def_builder(module, "keras_sparse_losses_ignoring",
+              [](const Graph&, const Value& labels, const Value& predictions, bool from_logits,
+                 std::int64_t axis, std::int64_t ignored) {
+                const auto found = keras::sparse_losses_ignoring(
+                    labels, predictions, {.from_logits = from_logits, .axis = axis}, ignored);
+                return std::vector{found.losses, found.kept};
+              });
   def_builder(module, "keras_binary_crossentropies",
               [](const Graph&, const Value& labels, const Value& predictions, bool from_logits) {
                 return keras::binary_crossentropies(labels, predictions, from_logits);

@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "core/errors.h"
 #include "nn/cross_shard.h"
+#include "nn/keras_updates.h"
 #include "shardloop/schedules.h"
 
 namespace shardloop::python {
@@ -92,6 +93,9 @@ Value schedule(const Graph& /*graph*/, const std::string& kind, const Values& x,
   if (kind == "polynomial")
     return polynomial_decay(at(0), at(1), at(2), {at(3), at(4), flag}, name);
   if (kind == "cosine") return cosine_decay(at(0), at(1), at(2), at(3), name);
+  if (kind == "warm_cosine") {
+    return keras::cosine_after_warm_up(x.at(0), x.at(1), x.at(2), x.at(3), x.at(4), x.at(5), name);
+  }
   ensure(kind == "restarts", "Python names a schedule that exists");
   return cosine_decay_restarts(at(0), at(1), at(2), {at(3), at(4), at(5)}, name);
 }

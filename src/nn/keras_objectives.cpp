@@ -47,11 +47,6 @@ constexpr auto kMeasureNames = std::to_array<std::string_view>({
 Value typed_like(const Value& x, const Value& other) { return nn::as(x.graph(), x, other.dtype()); }
 Value as_float32(const Value& x) { return nn::as(x.graph(), x, DType::kFloat32); }
 
-bool has_rank_of(const Value& x, const Value& other, int extra = 0) {
-  return x.shape().has_rank() && other.shape().has_rank() &&
-         x.shape().rank() == other.shape().rank() + extra;
-}
-
 // The logits behind probabilities, if they are at hand: they give a loss that does not saturate.
 std::optional<Value> logits_behind(const Value& x, std::string_view squash, bool from_logits) {
   if (x.op().type() == squash) return x.op().inputs()[0];
@@ -69,13 +64,10 @@ Value with_classes_last(const Value& x, std::int64_t axis) {
   return transpose(x, order);
 }
 
-Value categorical_loss(Value labels, const Value& p, const MeasureOptions& options) {
-  nn::expect_same_shape(labels, p);
-  labels = with_classes_last(labels, options.axis);
-  if (options.label_smoothing != 0) {
-    const Value classes = typed_like(gather(shape(labels), rank(labels) - 1), labels);
-    labels = labels * (1 - options.label_smoothing) + options.label_smoothing / classes;
-  }
+Value categorical_loss(const Value& given, const Value& p, const MeasureOptions& options) {
+  nn::expect_same_shape(given, p);
+  const Value labels =
+      nn::smoothed(with_classes_last(given, options.axis), options.label_smoothing);
   if (const auto logits = logits_behind(p, "Softmax", options.from_logits)) {
     return softmax_cross_entropy(labels, with_classes_last(*logits, options.axis));
   }
@@ -86,7 +78,8 @@ Value categorical_loss(Value labels, const Value& p, const MeasureOptions& optio
 
 // Class numbers, with one for each row of `scores`.
 Value class_numbers(const Value& labels, const Value& scores) {
-  const bool spare = has_rank_of(labels, scores);
+  const bool spare = labels.shape().has_rank() && scores.shape().has_rank() &&
+                     labels.shape().rank() == scores.shape().rank();
   if (spare && labels.shape().rank() > 0 && labels.shape()[-1] > 1) {
     invalid("sparse labels are class numbers, but these have shape {} for predictions of shape {}",
             labels.shape(), scores.shape());
@@ -115,7 +108,7 @@ Value hinge_margin(const Value& y, const Value& p) {
 
 // `weights` as they multiply `values`.
 Value weights_for(const Value& values, const Value& weights) {
-  return match_rank(typed_like(weights, values), values);
+  return nn::match_rank(typed_like(weights, values), values);
 }
 
 }  // namespace
@@ -189,8 +182,13 @@ Value measure(Measure kind, const Value& labels, const Value& predictions,
   invalid("there is no measure {}", static_cast<int>(kind));
 }
 
-Value match_rank(const Value& x, const Value& other) {
-  return nn::add_missing_axis(nn::drop_spare_axis(x, other), other);
+MaskedLosses sparse_losses_ignoring(const Value& labels, const Value& predictions,
+                                    const MeasureOptions& options, std::int64_t ignored) {
+  const Value classes = class_numbers(labels, predictions);
+  const Value kept = not_equal(classes, ignored);
+  const Value losses =
+      measure(kSparseCategoricalCrossentropy, select(kept, classes, 0), predictions, options);
+  return {select(kept, losses, 0), kept};
 }
 
 Value weighted_loss(const Value& losses, const Value& weights, const Value& mask, Reduce reduce) {

@@ -19,8 +19,13 @@ Value measure(Measure kind, const Value& labels, const Value& predictions,
 /// The binary cross-entropy of each element.
 Value binary_crossentropies(const Value& labels, const Value& predictions, bool from_logits);
 
-/// `x` with the rank of `other`, if a last axis of size 1 more or less gives it that.
-Value match_rank(const Value& x, const Value& other);
+struct MaskedLosses {
+  Value losses;
+  Value kept;
+};
+/// The sparse cross-entropy, but 0 where the label is `ignored`, which need not be a class.
+MaskedLosses sparse_losses_ignoring(const Value& labels, const Value& predictions,
+                                    const MeasureOptions& options, std::int64_t ignored);
 
 enum class Reduce : std::uint8_t { kNone, kSum, kMean };
 

@@ -3,12 +3,14 @@
 #include <cmath>
 
 #include "core/errors.h"
+#include "graph/scopes.h"
 #include "nn/operands.h"
 #include "ops/call.h"
 #include "runtime/collectives.h"
 #include "shardloop/clipping.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
+#include "shardloop/schedules.h"
 
 namespace shardloop::keras {
 namespace {
@@ -210,6 +212,20 @@ std::vector<Gradient> clipped(const OptimizerOptions& options, std::vector<Gradi
   }
   if (options.global_clip_norm == 0) return gradients;
   return clip_by_global_norm(gradients, options.global_clip_norm).gradients;
+}
+
+Value cosine_after_warm_up(const Value& rate, const Value& step, const Value& decay_steps,
+                           const Value& alpha, const Value& peak, const Value& warm_up_steps,
+                           const Name& name) {
+  const graph::CallScope scope(rate.graph(), name, "CosineDecay");
+  const DType dtype = is_floating(rate.dtype()) ? rate.dtype() : DType::kFloat32;
+  const auto real = [&](const Value& x) { return nn::as(x.graph(), x, dtype); };
+  const Value t = real(step);
+  const Value turn = real(warm_up_steps);
+  const Value start = real(rate);
+  const Value top = real(peak);
+  return select(t < turn, start + (top - start) * t / turn,
+                cosine_decay(top, t - turn, decay_steps, alpha), scope.prefix());
 }
 
 Value next_product(const UpdateRule& rule, const Value& product, const Value& iterations) {

@@ -33,6 +33,11 @@ Gradient summed_over_replicas(const Gradient& gradient);
 
 std::vector<Gradient> clipped(const OptimizerOptions& options, std::vector<Gradient> gradients);
 
+/// Rises in a straight line from `rate` to `peak`, and then follows `cosine_decay`.
+Value cosine_after_warm_up(const Value& rate, const Value& step, const Value& decay_steps,
+                           const Value& alpha, const Value& peak, const Value& warm_up_steps,
+                           const Name& name);
+
 /// What all the updates of one step share.
 struct UpdateStep {
   Value rate;

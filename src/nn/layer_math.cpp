@@ -5,7 +5,6 @@
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "graph/scopes.h"
-#include "nn/masked_mean.h"
 #include "nn/operands.h"
 #include "ops/call.h"
 #include "ops/variables.h"
@@ -189,19 +188,6 @@ Value layer_norm(const Operand& x, const Affine& affine, const LayerNormOptions&
   const std::optional<Value> scale = weight(affine.scale);
   return as_dtype(normalized(wide, by, scale, weight(affine.offset), options.epsilon),
                   input.dtype());
-}
-
-Value nn::masked_mean(const Operand& x, const Operand& mask, std::int64_t axis, bool keepdims,
-                      const Name& name) {
-  const Graph graph = ops::graph_of({x, mask});
-  const graph::CallScope scope(graph, name, "masked_mean");
-  const Value input = floating_input(scope, graph, x);
-  if (input.shape().rank() != 3 || (axis != 1 && axis != 2)) {
-    invalid("{}: the steps must be axis 1 or 2 of three, not axis {} of shape {}", scope.describe(),
-            axis, input.shape());
-  }
-  const Value kept = expand_dims(nn::as(graph, mask, input.dtype()), 3 - axis);
-  return reduce_sum(input * kept, axis, {keepdims}) / reduce_sum(kept, axis, {keepdims});
 }
 
 }  // namespace shardloop

@@ -58,11 +58,7 @@ void expect_share(double smoothing) {
 }
 
 // Whether a penalty's scale may be other than zero.
-bool applies(const Operand& scale) {
-  const auto* real = std::get_if<double>(&scale.content());
-  const auto* integer = std::get_if<std::int64_t>(&scale.content());
-  return (real == nullptr || *real != 0) && (integer == nullptr || *integer != 0);
-}
+bool applies(const Operand& scale) { return nn::bare_number(scale) != 0.0; }
 
 }  // namespace
 
@@ -153,11 +149,8 @@ Value softmax_cross_entropy(const Operand& labels, const Operand& logits, double
                             const Options& options, const Name& name) {
   expect_share(smoothing);
   return compare(labels, logits, logits_dtype(logits), options, name, "softmax_cross_entropy_loss",
-                 [&](Value y, const Value& z) {
-                   if (smoothing > 0) {
-                     const Value classes = cast(gather(shape(y), rank(y) - 1), y.dtype());
-                     y = y * (1 - smoothing) + smoothing / classes;
-                   }
+                 [&](const Value& hard, const Value& z) {
+                   const Value y = nn::smoothed(hard, smoothing);
                    return shardloop::softmax_cross_entropy(stop_gradient(y), z, "xentropy");
                  });
 }

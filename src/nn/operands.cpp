@@ -23,6 +23,12 @@ Value as(const Graph& graph, const Operand& operand, DType dtype, std::string_vi
   return value.dtype() == dtype ? value : cast(value, dtype);
 }
 
+std::optional<double> bare_number(const Operand& operand) {
+  if (const auto* real = std::get_if<double>(&operand.content())) return *real;
+  const auto* integer = std::get_if<std::int64_t>(&operand.content());
+  return integer != nullptr ? std::optional(static_cast<double>(*integer)) : std::nullopt;
+}
+
 void expect_same_shape(const Value& labels, const Value& predictions) {
   if (labels.shape().is_compatible_with(predictions.shape())) return;
   invalid("{} has shape {}, which is incompatible with that of {}, {}", labels.name(),
@@ -49,6 +55,16 @@ Value add_missing_axis(const Value& x, const Value& other) {
   return reshape(x, concat({shape(x), fill(missing, 1)}, 0));
 }
 
+Value match_rank(const Value& x, const Value& other) {
+  return add_missing_axis(drop_spare_axis(x, other), other);
+}
+
+Value smoothed(const Value& labels, double smoothing) {
+  if (smoothing == 0) return labels;
+  const Value classes = cast(gather(shape(labels), rank(labels) - 1), labels.dtype());
+  return labels * (1 - smoothing) + smoothing / classes;
+}
+
 Value spread_weights(const Value& weights, const Value& values) {
   const Shape& given = weights.shape();
   std::vector<Operation> checks;
@@ -72,8 +88,7 @@ Value spread_weights(const Value& weights, const Value& values) {
 }
 
 Value divide_or_zero(const Value& x, const Value& y, const Name& name) {
-  const Value empty = equal(y, 0);
-  return select(empty, 0, x / select(empty, 1, y), name);
+  return ops::call("DivNoNan", {x, y}, {}, name);
 }
 
 }  // namespace shardloop::nn

@@ -21,8 +21,7 @@ std::pair<Value, Value> Tally::align(const Operand& labels, const Operand& predi
 
 Value Tally::weigh(const Weights& weights, const Value& values) const {
   const Value given = nn::as(graph_, weights.value_or(1.0), DType::kFloat32, "weights");
-  return nn::spread_weights(nn::add_missing_axis(nn::drop_spare_axis(given, values), values),
-                            values);
+  return nn::spread_weights(nn::match_rank(given, values), values);
 }
 
 void Tally::add(std::string_view name, const Value& amount, const Shape& shape) {

@@ -1,7 +1,6 @@
 // The optimisers that come with the library. Their arithmetic is in ops/update_ops.cpp.
 
 #include <limits>
-#include <optional>
 #include <utility>
 
 #include "core/errors.h"
@@ -35,15 +34,8 @@ Operation apply(std::string_view rule, ops::Operands before, const Gradient& gra
   return ops::call_in(ops::graph_of(before), type, before, std::move(attrs), {});
 }
 
-// Only a bare number can be checked before a run.
-std::optional<double> bare_number(const Operand& operand) {
-  if (const auto* real = std::get_if<double>(&operand.content())) return *real;
-  const auto* integer = std::get_if<std::int64_t>(&operand.content());
-  return integer != nullptr ? std::optional(static_cast<double>(*integer)) : std::nullopt;
-}
-
 void expect_within(const Operand& operand, double limit, std::string_view name) {
-  const double number = bare_number(operand).value_or(0);
+  const double number = nn::bare_number(operand).value_or(0);
   if (number >= 0 && number < limit) return;
   invalid("{} must be in [0, {}), not {}", name, limit, number);
 }
@@ -189,7 +181,7 @@ Ftrl::Ftrl(Operand learning_rate, FtrlOptions options)
   expect_within(options_.l1, kAny, "FTRL's l1");
   expect_within(options_.l2, kAny, "FTRL's l2");
   expect_within(options_.l2_shrinkage, kAny, "FTRL's l2_shrinkage");
-  if (const double power = bare_number(options_.learning_rate_power).value_or(0); power > 0) {
+  if (const double power = nn::bare_number(options_.learning_rate_power).value_or(0); power > 0) {
     invalid("FTRL's learning_rate_power must be at most 0, not {}", power);
   }
 }
@@ -210,7 +202,7 @@ Operation Ftrl::update(const Slots& slots, const Gradient& gradient,
   const Value l2 = setting(options_.l2, variable, "l2") +
                    setting(options_.beta, variable, "beta") / (maximum(rate, 1e-36) * 2.0);
   ops::Operands after{rate, setting(options_.l1, variable, "l1"), l2};
-  const bool shrinks = bare_number(options_.l2_shrinkage) != 0.0;
+  const bool shrinks = nn::bare_number(options_.l2_shrinkage) != 0.0;
   if (shrinks) after.emplace_back(setting(options_.l2_shrinkage, variable, "l2_shrinkage"));
   after.emplace_back(setting(options_.learning_rate_power, variable, "learning_rate_power"));
   return apply(shrinks ? "FtrlV2" : "Ftrl",

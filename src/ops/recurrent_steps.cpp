@@ -61,6 +61,8 @@ CellKind cell_kind(std::string_view name) {
   return static_cast<CellKind>(found - kCellNames.begin());
 }
 
+Value hard_sigmoid(const Value& x) { return clip_by_value(x * 0.2 + 0.5, 0, 1); }
+
 Value project_inputs(const Cell& cell, const Value& x) {
   Value product = gate_products(cell, x, cell.kernel, cell.input_dropout, 0,
                                 ir::RecurrentCell{cell.kind}.gates());
@@ -75,7 +77,7 @@ std::vector<Value> advance_cell(const Cell& cell, const Value& projected,
   };
   const auto open = [&](const Value& x) {
     if (cell.gate_activation) return cell.gate_activation(x, {});
-    return cell.hard_gates ? clip_by_value(x * 0.2 + 0.5, 0, 1) : sigmoid(x);
+    return cell.hard_gates ? hard_sigmoid(x) : sigmoid(x);
   };
   const auto recurrent = [&](const Value& x, std::int64_t first, std::int64_t count) {
     return gate_products(cell, x, cell.recurrent_kernel, cell.state_dropout, first, count);

@@ -14,6 +14,9 @@ namespace shardloop::ops {
 std::string_view cell_name(CellKind kind);
 CellKind cell_kind(std::string_view name);
 
+/// Keras's straight stand-in for the sigmoid.
+Value hard_sigmoid(const Value& x);
+
 /// Each gate's share of the inputs, side by side. `x` has one step or all of them.
 Value project_inputs(const Cell& cell, const Value& x);
 /// The states after a step whose inputs were projected.

@@ -185,7 +185,7 @@ class Model::State {
     const Value& predictions = network[0];
     if (phase == Phase::kPredict) return predictions;
 
-    const Value labels = match_rank(batch[1], predictions);
+    const Value labels = nn::match_rank(batch[1], predictions);
     Value weights = batch.size() > 2 ? batch[2] : Value();
     if (!class_weights.empty()) weights = class_weighted(batch[1], class_weights, weights);
     const Value loss =

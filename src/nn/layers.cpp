@@ -1,9 +1,9 @@
+#include "shardloop/layers.h"
 #include "core/errors.h"
 #include "core/shapes.h"
 #include "graph/scopes.h"
 #include "ops/call.h"
 #include "shardloop/layer_math.h"
-#include "shardloop/layers.h"
 
 namespace shardloop {
 
