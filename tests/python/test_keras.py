@@ -453,3 +453,10 @@ def test_older_names_work_as_strings():
     assert isinstance(keras.initializers.get("uniform"), keras.initializers.RandomUniform)
     assert isinstance(keras.initializers.get("normal"), tf1.keras.initializers.normal)
     assert keras.losses.get("huber_loss") is keras.losses.huber
+
+
+def test_counts_that_would_divide_by_zero_are_refused(eager):
+    with pytest.raises(ValueError, match="validation_freq must be positive"):
+        regression().fit(X, LABELS, validation_split=0.5, validation_freq=0)
+    with pytest.raises(ValueError, match="n cannot be 1"):
+        keras.preprocessing.text.one_hot("word", 1)

@@ -1,5 +1,6 @@
-"""`tf.losses` of TensorFlow 1."""
+"""`tf.losses` of TensorFlow 1, and the penalty that regularisers add to them."""
 
+import numbers
 import operator
 from typing import Any
 
@@ -220,6 +221,19 @@ def sparse_softmax_cross_entropy(
     return _loss(
         "sparse_softmax_cross_entropy", labels, logits, weights, scope, loss_collection, reduction
     )
+
+
+def is_zero(scale: Any) -> bool:
+    return isinstance(scale, numbers.Real) and scale == 0
+
+
+def penalty(weights: Any, l1: Any, l2: Any, name: str | None = None) -> Tensor:
+    """`l1` times the sum of magnitudes, plus `l2` times half the sum of squares."""
+    graph = graph_of([weights])
+    with graph.as_default():
+        weights = convert_to_tensor(weights)
+        l1, l2 = [None if is_zero(x) else convert_to_tensor(x, weights.dtype) for x in (l1, l2)]
+        return _core.penalty(graph, weights, l1, l2, name)
 
 
 @export(v1=["losses.add_loss"])

@@ -8,11 +8,12 @@ from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, convert_to_tensor
 from shardloop.tf.framework.graph import graph_of
+from shardloop.tf.ops.arguments import optional_tensor
 
 Metric = tuple[Tensor, Tensor]
 
 # In the order of C++'s enumerations.
-_OUTCOMES = ("true_positives", "false_negatives", "true_negatives", "false_positives")
+OUTCOMES = ("true_positives", "false_negatives", "true_negatives", "false_positives")
 _CURVES = ("ROC", "PR")
 _SUMMATIONS = ("trapezoidal", "careful_interpolation", "minoring", "majoring")
 
@@ -29,8 +30,7 @@ def build_metric(
     graph = graph_of([predictions, labels, weights])
     with graph.as_default():
         y, p = convert_to_tensor(labels), convert_to_tensor(predictions)
-        weights = None if weights is None else convert_to_tensor(weights)
-        value, update = _core.metric(graph, kind, y, p, weights, extras, name)
+        value, update = _core.metric(graph, kind, y, p, optional_tensor(weights), extras, name)
     graph._catch_up()
     for keys, tensor in zip(collections, (value, update), strict=True):
         graph.add_to_collections(keys or (), tensor)
@@ -147,7 +147,7 @@ for _kind in ("precision", "recall"):
     _define_comparison(_kind, _kind, None)
     _define_thresholded(_kind, _kind)
     _define_top_k(f"{_kind}_at_k")
-for _number, _outcome in enumerate(_OUTCOMES):
+for _number, _outcome in enumerate(OUTCOMES):
     _define_comparison(_outcome, "count", None, _number)
     _define_thresholded(_outcome, "count", _number)
 for _kind in ("mean_iou", "mean_per_class_accuracy"):

@@ -279,6 +279,7 @@ for package in (keras.optimizers, keras.optimizers.legacy):
         optimizer_case(name, package)
     optimizer_case("SGD", package, momentum=0.5, clipvalue=0.5)
     optimizer_case("SGD", package, momentum=0.5, nesterov=True, clipnorm=1.0)
+    optimizer_case("SGD", package, momentum=0.5, clipvalue=0.3, clipnorm=1.0)
     optimizer_case("Adam", package, amsgrad=True, global_clipnorm=1.0)
     optimizer_case("RMSprop", package, momentum=0.5, centered=True, epsilon=0.01)
     for name in ("RMSprop", "Adagrad"):

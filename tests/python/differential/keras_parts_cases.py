@@ -1,5 +1,7 @@
 """Keras's functions, and the layers and helpers that whole models seldom reach."""
 
+import functools
+
 import numpy as np
 import tensorflow.compat.v2 as tf
 
@@ -9,6 +11,7 @@ cases = Cases(eager=True)
 keras, K, layers = tf.keras, tf.keras.backend, tf.keras.layers
 X, SHARES = sample(4, 3), sample(4, 3, low=0.1, high=0.9, seed=1)
 HOT, CLASSES = np.eye(3, dtype="float32")[[2, 0, 1, 1]], [2, 0, 1, 1]
+SEPARABLE = layers.SeparableConv1D, layers.SeparableConv2D
 HALF = keras.initializers.Constant(0.5)
 
 LOSSES = """MAPE msle logcosh squared_hinge categorical_hinge kld poisson cosine_similarity
@@ -17,6 +20,10 @@ for _name in LOSSES.split():
     cases.op(_name, lambda p, name=_name: getattr(keras.losses, name)(HOT + 0.25, p), SHARES)
 cases.op("backend_crossentropy", lambda x: K.categorical_crossentropy(HOT, x, True), X)
 cases.op("repeat_elements", lambda x: K.repeat_elements(K.permute_dimensions(x, (1, 0)), 2, 1), X)
+CORNERS = np.float32([-1, 0, 0.5, 6, 7])
+cases.op("leaky_corners", lambda x: K.relu(x, 0.1), CORNERS)
+cases.op("relu6_corners", lambda x: K.relu(x, max_value=6.0), CORNERS)
+cases.op("softmax_over_axes", lambda x: keras.activations.softmax(x, (1, 2)), sample(2, 2, 3))
 cases.op("global_average", layers.GlobalAveragePooling2D(), sample(2, 3, 2, 2))
 cases.op(
     "depthwise",
@@ -137,7 +144,65 @@ def settings_of_the_backend():
     K.set_floatx("float64")
     K.set_image_data_format("channels_first")
     try:
-        return layers.Dense(1).dtype, layers.ZeroPadding2D()(sample(1, 1, 1, 2))
+        makers = [
+            *(functools.partial(kind, 1, 1) for kind in (layers.Conv1D, layers.Conv2D)),
+            *(functools.partial(kind, 1, 1) for kind in SEPARABLE),
+            functools.partial(layers.SpatialDropout2D, 0.5),
+            *(layers.Flatten, layers.MaxPooling1D, layers.GlobalAveragePooling1D),
+        ]
+        images = tf.constant(sample(1, 2, 1, 2))
+        return [
+            [layers.Dense(1).dtype, layers.Embedding(2, 1).dtype, layers.ZeroPadding2D()(images)],
+            [[make().data_format, make(data_format=None).data_format] for make in makers],
+            [K.bias_add(images, X[0, :2]), K.batch_flatten(images), layers.Flatten()(images)],
+            keras.metrics.categorical_accuracy(HOT, SHARES),
+        ]
     finally:
         K.set_floatx("float32")
         K.set_image_data_format("channels_last")
+
+
+@cases
+def backend_arguments_have_keras_names():
+    x = tf.constant(X)
+    return [
+        [K.pow(x, a=2.0), K.reshape(x=x, shape=[-1]), K.permute_dimensions(x, pattern=(1, 0))],
+        [K.stack(x=[x]), K.gather(reference=x, indices=[1]), K.one_hot([1], num_classes=2)],
+        [K.tile(x[0], 2), *K.stop_gradient([x, x[0]]), K.clip(x, 1.0, -1.0), K.arange(-2)],
+    ]
+
+
+@cases
+def a_bidirectional_layer_keeps_the_type_of_its_parts():
+    return layers.Bidirectional(layers.GRU(1, dtype="float64"))(sample(1, 2, 2)).dtype.name
+
+
+@cases
+def a_warm_up_keeps_the_type_of_the_rate():
+    start = np.float64(0.125)
+    schedule = keras.optimizers.schedules.CosineDecay(start, 8, warmup_target=1.0, warmup_steps=4)
+    return schedule(2), schedule(12)
+
+
+@cases
+def a_plateau_of_any_name_but_accuracy_is_one_that_stops_falling():
+    model = keras.Sequential([layers.Dense(1)])
+    model.compile("sgd", "mse")
+    listed = keras.callbacks.CallbackList(
+        [keras.callbacks.ReduceLROnPlateau("fmeasure", 0.5, 1)], model=model
+    )
+    for epoch in range(3):
+        listed.on_epoch_end(epoch=epoch, logs={"fmeasure": epoch})
+    return model.optimizer.learning_rate
+
+
+@cases
+def arguments_that_make_no_sense():
+    return [
+        raised(layers.Cropping1D(2), sample(1, 4, 1)),
+        raised(layers.Cropping2D((0, 2)), sample(1, 3, 3, 1)),
+        raised(keras.optimizers.SGD, 1.0, learning_rate=2.0),
+        raised(keras.optimizers.legacy.SGD, decay=-0.5),
+        raised(layers.Dot(5), [X, X]) is not None,
+        raised(layers.PReLU(shared_axes=[3]), X) is not None,
+    ]

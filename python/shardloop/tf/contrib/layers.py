@@ -13,15 +13,14 @@ from shardloop.tf.contrib.outputs import (
     collect_named_outputs,
     finished,
     get_variable_collections,
-    known_size,
 )
 from shardloop.tf.framework import Tensor, convert_to_tensor, name_scope, nest, op
 from shardloop.tf.framework.initializers import xavier_initializer
 from shardloop.tf.framework.variable_scopes import variable_scope
 from shardloop.tf.layers import convolutional, core, spatial
+from shardloop.tf.layers.arguments import known_size
 from shardloop.tf.layers.core import ZEROS
 from shardloop.tf.ops import nn, shapes
-from shardloop.tf.ops.convolution import depthwise_conv2d_v2
 from shardloop.tf.ops.embeddings import embedding_lookup
 from shardloop.tf.ops.indexing import one_hot
 from shardloop.tf.ops.windows import refuse_volumes
@@ -172,20 +171,8 @@ def convolution2d_transpose(
     return _apply(convolutional.Conv2DTranspose, "Conv2d_transpose", locals(), num_outputs, *window)
 
 
-class _Depthwise(convolutional.SeparableConv2D):
-    """Stops before the channels are mixed."""
-
-    def build(self, input_shape: Any) -> None:
-        self.filters = self.depth_multiplier * known_size(input_shape, self._layout.channel_axis)
-        super().build(input_shape)
-
-    def _add_kernels(self, channels: int) -> None:
-        shape = [*self.kernel_size, channels, self.depth_multiplier]
-        self.depthwise_kernel = self._add_configured("depthwise_kernel", shape)
-
-    def _convolve(self, x: Tensor, padding: str) -> Tensor:
-        attrs = self._layout.attrs(padding, strides=self.strides, dilations=self.dilation_rate)
-        return depthwise_conv2d_v2(x, self.depthwise_kernel, **attrs)
+class _Depthwise(convolutional.Depthwise, convolutional.SeparableConv2D):
+    """Takes a separable convolution's arguments, but stops before the channels are mixed."""
 
 
 @_layer("separable_convolution2d", "separable_conv2d")

@@ -1,4 +1,4 @@
-"""contrib's normalisations. `layer_math.h` computes them."""
+"""contrib's normalisations. They make the variables, and C++ computes."""
 
 from typing import Any, NamedTuple
 
@@ -10,14 +10,13 @@ from shardloop.tf.contrib.outputs import (
     channels_first,
     finished,
     get_variable_collections,
-    known_size,
 )
-from shardloop.tf.framework import GraphKeys, Tensor, convert_to_tensor
+from shardloop.tf.framework import GraphKeys, convert_to_tensor
 from shardloop.tf.framework.control_flow import with_dependencies
 from shardloop.tf.framework.variable_scopes import get_variable_scope, variable_scope
-from shardloop.tf.layers.arguments import as_training, as_weight
+from shardloop.tf.layers.arguments import as_training, as_weight, known_size
 from shardloop.tf.layers.core import ZEROS
-from shardloop.tf.layers.normalization import ONES
+from shardloop.tf.layers.normalization import ONES, normalize_batch, normalize_layer
 from shardloop.tf.ops import shapes
 
 
@@ -48,17 +47,6 @@ class _Weights(NamedTuple):
         return [self.add("gamma", trainable) if scale else None, beta]
 
 
-def _standardized(x: Tensor, affine: list[Any], axes: list[int], epsilon: float) -> Tensor:
-    gamma, beta = map(as_weight, affine)
-    scope = _core.name_prefix(x.graph)
-    return _core.layer_norm(x.graph, x, gamma, beta, axes, float(epsilon), scope)
-
-
-def _spread(affine: list[Any], sizes: list[int], axes_after: int) -> list[Any]:
-    shape = [*sizes, *[1] * axes_after]
-    return [None if weight is None else shapes.reshape(weight, shape) for weight in affine]
-
-
 @export("contrib.layers.layer_norm")
 @add_arg_scope
 def layer_norm(
@@ -87,7 +75,7 @@ def layer_norm(
         shape = x.shape[begin_params_axis:]
         shape.assert_is_fully_defined()
         affine = _Weights(shape, x.dtype, variables_collections).affine(center, scale, trainable)
-        y = _standardized(x, affine, list(range(begin_norm_axis % rank, rank)), 1e-12)
+        y = normalize_layer(x, affine, list(range(begin_norm_axis % rank, rank)), 1e-12)
         return finished(y, activation_fn, outputs_collections, entered.name)
 
 
@@ -114,8 +102,10 @@ def instance_norm(
         axis = 1 if channels_first(data_format) else rank - 1
         shape = [known_size(x.shape, axis)]
         weights = _Weights(shape, x.dtype, variables_collections, param_initializers)
-        affine = _spread(weights.affine(center, scale, trainable), shape, rank - 1 - axis)
-        y = _standardized(x, affine, [i for i in range(1, rank) if i != axis], epsilon)
+        spread = [*shape, *[1] * (rank - 1 - axis)]
+        made = weights.affine(center, scale, trainable)
+        affine = [None if weight is None else shapes.reshape(weight, spread) for weight in made]
+        y = normalize_layer(x, affine, [i for i in range(1, rank) if i != axis], epsilon)
         return finished(y, activation_fn, outputs_collections, entered.name)
 
 
@@ -149,11 +139,10 @@ def group_norm(
         if groups < 1 or channels % groups:
             raise ValueError(f"{channels} channels do not make {groups} equal groups")
         weights = _Weights([channels], x.dtype, variables_collections, param_initializers)
-        split, sizes = [groups, channels // groups], [shapes.shape(x)[i] for i in range(rank)]
-        affine = _spread(weights.affine(center, scale, trainable), split, rank - 1 - axis)
-        grouped = shapes.reshape(x, [*sizes[:axis], *split, *sizes[axis + 1 :]])
-        y = _standardized(grouped, affine, [axis + 1, *(i + (i > axis) for i in others)], epsilon)
-        return finished(shapes.reshape(y, sizes), activation_fn, outputs_collections, entered.name)
+        affine = map(as_weight, weights.affine(center, scale, trainable))
+        options = axis, groups, others, float(epsilon), _core.name_prefix(x.graph)
+        y = _core.group_norm(x.graph, x, *affine, *options)
+        return finished(y, activation_fn, outputs_collections, entered.name)
 
 
 @export("contrib.layers.batch_norm")
@@ -210,22 +199,10 @@ def batch_norm(
 
         # Only images are fused, which gives the moving variance the unbiased estimate.
         as_images = fused and rank == 2
-        (y,), updates = _core.batch_norm(
-            x.graph,
-            shapes.reshape(x, [-1, 1, 1, channels]) if as_images else x,
-            as_weight(made["moving_mean"]),
-            as_weight(made["moving_variance"]),
-            training if isinstance(training, Tensor) else None,
-            training is True,
-            as_weight(made.get("gamma")),
-            as_weight(made.get("beta")),
-            [1 if first and not as_images else -1],
-            convert_to_tensor(decay, name="decay", dtype_hint="float64"),
-            float(epsilon),
-            fused,
-            False,
-            _core.name_prefix(x.graph),
-        )
+        given = shapes.reshape(x, [-1, 1, 1, channels]) if as_images else x
+        ordered = [made.get(name) for name in ("moving_mean", "moving_variance", "gamma", "beta")]
+        axes = [1 if first and not as_images else -1]
+        y, updates = normalize_batch(given, ordered, training, axes, decay, epsilon, fused)
         y = shapes.reshape(y, shapes.shape(x)) if as_images else y
         if updates_collections is None:
             y = with_dependencies(updates, y) if updates else y

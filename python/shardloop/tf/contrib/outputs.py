@@ -4,7 +4,7 @@ from typing import Any
 
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, get_default_graph
-from shardloop.tf.layers.arguments import as_sizes
+from shardloop.tf.layers.arguments import as_sizes, known_size
 
 
 @export("contrib.layers.utils.get_variable_collections")
@@ -49,13 +49,6 @@ def last_dimension(shape: Any, min_rank: int = 1) -> int:
 @export("contrib.layers.utils.two_element_tuple")
 def two_element_tuple(int_or_tuple: Any) -> tuple[int, ...]:
     return as_sizes(int_or_tuple, 2, "a pair of sizes")
-
-
-def known_size(shape: Any, axis: int) -> int:
-    size: int | None = shape.sizes and shape.sizes[axis]
-    if not isinstance(size, int):
-        raise ValueError(f"the size of axis {axis} must be known in shape {shape}")
-    return size
 
 
 def channels_first(data_format: str | None) -> bool:

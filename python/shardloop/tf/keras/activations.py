@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from shardloop import _core
 from shardloop.tf.framework import Tensor, convert_to_tensor, op
 from shardloop.tf.keras.serialization import deserialize, keras_export, publish_conversions
-from shardloop.tf.ops import nn
+from shardloop.tf.ops import math, nn
+from shardloop.tf.ops.arguments import as_indices
 
 activation = keras_export("activations")
 
@@ -23,10 +25,8 @@ def linear(x: Any) -> Any:
 @activation
 def relu(x: Any, alpha: float = 0.0, max_value: Any = None, threshold: float = 0.0) -> Tensor:
     x = convert_to_tensor(x)
-    y = nn.relu(x) if threshold == 0 else x * op("Cast", x > threshold, DstT=x.dtype)
-    if max_value is not None:
-        y = op("ClipByValue", y, 0, max_value)
-    return y if alpha == 0 else y - alpha * nn.relu(threshold - x)
+    most = None if max_value is None else float(max_value)
+    return _core.rectify(x.graph, x, float(alpha), float(threshold), most)
 
 
 @activation
@@ -34,8 +34,7 @@ def softmax(x: Any, axis: Any = -1) -> Tensor:
     x = convert_to_tensor(x)
     if isinstance(axis, int):
         return _behind(nn.softmax(x, axis), x)
-    powers = op("Exp", x - op("Max", x, axis, keep_dims=True))
-    return powers / op("Sum", powers, axis, keep_dims=True)
+    return _core.softmax_over(x.graph, x, as_indices(axis))
 
 
 @activation
@@ -46,7 +45,8 @@ def sigmoid(x: Any) -> Tensor:
 
 @activation
 def hard_sigmoid(x: Any) -> Tensor:
-    return op("ClipByValue", convert_to_tensor(x) * 0.2 + 0.5, 0, 1)
+    x = convert_to_tensor(x)
+    return _core.hard_sigmoid(x.graph, x)
 
 
 @activation
@@ -96,3 +96,8 @@ def get(identifier: Any) -> Any:
     if not callable(found):
         raise TypeError(f"Could not interpret {identifier!r} as an activation")
     return found
+
+
+def is_activation(function: Any, name: str) -> bool:
+    """Whether it is Keras's function of that name, or TensorFlow's."""
+    return function is get(name) or function is getattr(math, name, is_activation)

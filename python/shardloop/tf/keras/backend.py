@@ -10,13 +10,13 @@ from shardloop.tf.framework import Tensor, TensorLike, Variable, convert_to_tens
 from shardloop.tf.framework.control_flow import cond
 from shardloop.tf.framework.tensor import is_tensor
 from shardloop.tf.keras import activations, losses, state
-from shardloop.tf.keras.constraints import EPSILON
-from shardloop.tf.keras.layer import current_training
+from shardloop.tf.keras.calls import current_training
 from shardloop.tf.keras.layers.merging import Dot
 from shardloop.tf.keras.network import Network
 from shardloop.tf.keras.serialization import keras_export
 from shardloop.tf.keras.symbolic import is_symbolic
-from shardloop.tf.layers.arguments import as_training
+from shardloop.tf.layers.arguments import as_layout, as_training
+from shardloop.tf.layers.core import Flatten
 from shardloop.tf.ops.arguments import sizes_of
 from shardloop.tf.ops.casts import cast
 
@@ -39,39 +39,13 @@ def _same(name: str, own: str) -> None:
     _define(name, lambda *args, **kwargs: _tf(own)(*args, **kwargs))
 
 
-for _name in [
-    "abs",
-    "cos",
-    "equal",
-    "exp",
-    "greater",
-    "greater_equal",
-    "less",
-    "less_equal",
-    "maximum",
-    "minimum",
-    "not_equal",
-    "one_hot",
-    "ones_like",
-    "pow",
-    "reshape",
-    "round",
-    "shape",
-    "sign",
-    "sin",
-    "square",
-    "stack",
-    "stop_gradient",
-    "tile",
-    "transpose",
-    "zeros_like",
-    "gather",
-]:
+# These name their arguments as TensorFlow does.
+for _name in ("abs", "cos", "exp", "round", "sign", "sin", "square", "maximum", "minimum"):
+    _same(_name, _name)
+for _name in ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal"):
     _same(_name, _name)
 _same("log", "math.log")
-_same("permute_dimensions", "transpose")
 _same("l2_normalize", "math.l2_normalize")
-_same("gradients", "gradients")
 for _name in ("relu", "elu", "softmax", "softplus", "softsign", "sigmoid", "hard_sigmoid", "tanh"):
     backend(getattr(activations, _name))
 backend(cast)
@@ -93,7 +67,7 @@ _reduction("any", "any", "bool")
 _reduction("all", "all", "bool")
 
 _define("backend", lambda: "tensorflow")
-_define("epsilon", lambda: EPSILON)
+_define("epsilon", lambda: 1e-7)
 _define("cast_to_floatx", lambda x: (cast if is_tensor(x) else np.asarray)(x, state.floatx()))
 _define("int_shape", lambda x: x.shape.sizes if isinstance(x, TensorLike) else tuple(x.shape))
 _define("ndim", lambda x: x.shape.rank)
@@ -105,18 +79,41 @@ _define("argmax", lambda x, axis=-1: _tf("argmax")(x, axis))
 _define("argmin", lambda x, axis=-1: _tf("argmin")(x, axis))
 _define("cumsum", lambda x, axis=0: _tf("cumsum")(x, axis))
 _define("sqrt", lambda x: op("Sqrt", op("Maximum", x, 0)))
+_define("pow", lambda x, a: _tf("pow")(x, a))
+_define("shape", lambda x: _tf("shape")(x))
+_define("reshape", lambda x, shape: _tf("reshape")(x, shape))
+_define("transpose", lambda x: _tf("transpose")(x))
+_define("permute_dimensions", lambda x, pattern: _tf("transpose")(x, pattern))
+_define("stack", lambda x, axis=0: _tf("stack")(x, axis))
+_define("tile", lambda x, n: _tf("tile")(x, [n] if isinstance(n, int) else n))
+_define("gather", lambda reference, indices: _tf("gather")(reference, indices))
+_define("one_hot", lambda indices, num_classes: _tf("one_hot")(indices, num_classes))
+_define("ones_like", lambda x, dtype=None, name=None: _tf("ones_like")(x, dtype, name))
+_define("zeros_like", lambda x, dtype=None, name=None: _tf("zeros_like")(x, dtype, name))
+_define("gradients", lambda loss, variables: _tf("gradients")(loss, variables))
 _define("expand_dims", lambda x, axis=-1: op("ExpandDims", x, axis))
 _define("squeeze", lambda x, axis: op("Squeeze", x, squeeze_dims=[axis]))
 _define("concatenate", lambda tensors, axis=-1: _tf("concat")(list(tensors), axis))
 _define("flatten", lambda x: op("Reshape", x, [-1]))
-_define("batch_flatten", lambda x: _tf("keras.layers.Flatten")(name="flatten").call(x))
+_define("batch_flatten", lambda x: Flatten("channels_last", name="flatten").call(x))
 _define("reverse", lambda x, axes: op("ReverseV2", x, nest.as_list(axes)))
 _define("repeat", lambda x, n: op("Tile", op("ExpandDims", x, 1), [1, n, 1]))
 _define("repeat_elements", lambda x, rep, axis: _tf("repeat")(x, rep, axis))
-_define("bias_add", lambda x, bias: op("BiasAdd", x, bias))
 _define("update", lambda x, new_x: x.assign(new_x))
 _define("update_add", lambda x, increment: x.assign_add(increment))
 _define("update_sub", lambda x, decrement: x.assign_sub(decrement))
+
+
+@backend
+def stop_gradient(variables: Any) -> Any:
+    stop = _tf("stop_gradient")
+    return list(map(stop, variables)) if isinstance(variables, (list, tuple)) else stop(variables)
+
+
+@backend
+def bias_add(x: Any, bias: Any, data_format: str | None = None) -> Tensor:
+    layout = as_layout(data_format or state.image_data_format(), 2)
+    return op("BiasAdd", x, bias, data_format=layout.data_format)
 
 
 @backend
@@ -145,6 +142,8 @@ _filled("ones")
 
 @backend
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = "int32") -> Tensor:
+    if stop is None and isinstance(start, (int, float)):
+        start = max(start, 0)
     return cast(_tf("range")(start, stop, step), dtype)
 
 
@@ -169,8 +168,8 @@ def dropout(x: Any, level: Any, noise_shape: Any = None, seed: int | None = None
 
 @backend
 def clip(x: Any, min_value: Any, max_value: Any) -> Tensor:
-    x = x if min_value is None else op("Maximum", x, min_value)
-    return x if max_value is None else op("Minimum", x, max_value)
+    x = x if max_value is None else op("Minimum", x, max_value)
+    return x if min_value is None else op("Maximum", x, min_value)
 
 
 @backend

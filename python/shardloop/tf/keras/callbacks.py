@@ -134,7 +134,8 @@ class CallbackList:
             raise AttributeError(hook)
         counted = "batch" in hook or "epoch" in hook
 
-        def call_all(*args: Any, logs: Any = None) -> None:
+        def call_all(*args: Any, logs: Any = None, **batch_or_epoch: int) -> None:
+            args += tuple(batch_or_epoch.values())
             logs = args[counted] if len(args) > counted else logs
             if isinstance(logs, list):
                 logs = {"outputs": self.pack_outputs(logs)}
@@ -259,7 +260,7 @@ class _Best(Callback):
     def _watch(self, monitor: str, mode: str, best: float | None = None) -> None:
         maximize = _maximizes(mode)
         if maximize is None:
-            maximize = "acc" in monitor or monitor.startswith("fmeasure")
+            maximize = "acc" in monitor
         self.monitor, self._sign = monitor, 1 if maximize else -1
         self.best = -self._sign * math.inf if best is None else best
 
@@ -289,6 +290,8 @@ class ModelCheckpoint(_Best):
         self.filepath, self.verbose = os.fspath(filepath), verbose
         self.save_best_only, self.save_weights_only = save_best_only, save_weights_only
         self.save_freq, self.period = save_freq, period
+        if mode == "auto" and monitor.startswith("fmeasure"):
+            mode = "max"
         self._watch(monitor, mode, initial_value_threshold)
         self._epoch = self._unsaved = 0
 
@@ -315,7 +318,7 @@ class ModelCheckpoint(_Best):
             self._count(self.period, logs or {})
 
     def _count(self, every: int, logs: dict[str, Any]) -> None:
-        self._unsaved = (self._unsaved + 1) % every
+        self._unsaved = (self._unsaved + 1) % max(every, 1)
         if self._unsaved:
             return
         try:

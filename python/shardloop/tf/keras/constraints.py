@@ -2,15 +2,12 @@
 
 from typing import Any
 
+from shardloop import _core
 from shardloop.tf.framework import Tensor, convert_to_tensor, op
 from shardloop.tf.keras.serialization import Configurable, getter, keras_export
+from shardloop.tf.ops.arguments import axes_of
 
-EPSILON = 1e-7
 get = getter("constraints")
-
-
-def _norms(w: Any, axis: Any) -> Tensor:
-    return op("Sqrt", op("Sum", op("Square", w), axis, keep_dims=True))
 
 
 @keras_export("constraints")
@@ -36,9 +33,8 @@ class MinMaxNorm(Constraint):
 
     def __call__(self, w: Any) -> Tensor:
         w = convert_to_tensor(w)
-        norms = _norms(w, self.axis)
-        within = op("ClipByValue", norms, self.min_value, self.max_value)
-        return w * ((self.rate * within + (1 - self.rate) * norms) / (norms + EPSILON))
+        limits = float(self.min_value), float(self.max_value), float(self.rate)
+        return _core.limit_norms(w.graph, w, axes_of(w, self.axis), *limits)
 
 
 @keras_export("constraints", "max_norm")

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import inspect
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +26,18 @@ from shardloop.tf.framework.graph import graph_of
 from shardloop.tf.framework.module import Module
 from shardloop.tf.framework.trackable import resume_restores
 from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
-from shardloop.tf.keras import activations, constraints, initializers, regularizers, state
+from shardloop.tf.keras import constraints, initializers, regularizers, state
+from shardloop.tf.keras.calls import (
+    calling,
+    current_call,
+    current_training,
+    inside_call,
+    signature_of,
+)
 from shardloop.tf.keras.serialization import Configurable, publish_conversions, serialize
 from shardloop.tf.keras.symbolic import Node, is_symbolic, symbolic_graph
 from shardloop.tf.layers import base
+from shardloop.tf.layers.base import distinct
 from shardloop.tf.ops.casts import cast
 
 InputSpec = export("keras.layers.InputSpec")(base.InputSpec)
@@ -47,74 +52,8 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
 _PLAIN = frozenset({type(None), bool, int, float, str})
 
 
-class _Call(threading.local):
-    """What the layer that is being called passes on to those that it calls."""
-
-    depth = 0
-    training: Any = None
-    frozen = False
-
-
-_current = _Call()
-
-
-@contextlib.contextmanager
-def calling(**changes: Any) -> Iterator[None]:
-    before = {key: getattr(_current, key) for key in changes}
-    vars(_current).update(changes)
-    try:
-        yield
-    finally:
-        vars(_current).update(before)
-
-
-def current_training() -> Any:
-    return state.state.learning_phase if _current.training is None else _current.training
-
-
-def inside_call() -> bool:
-    return _current.depth > 0
-
-
-class _Signature(NamedTuple):
-    names: list[str]
-    open_ended: bool
-    default_training: Any
-
-    def takes(self, name: str) -> bool:
-        return self.open_ended or name in self.names
-
-    def find(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        positional = name in self.names[: len(args)]
-        return args[self.names.index(name)] if positional else kwargs.get(name)
-
-    def put(self, name: str, value: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
-        if name in self.names[: len(args)]:
-            args[self.names.index(name)] = value
-        else:
-            kwargs[name] = value
-
-
-@functools.lru_cache(maxsize=1024)
-def _signature(function: Any, bound: bool) -> _Signature:
-    parameters = list(inspect.signature(function).parameters.values())[bound:]
-    named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    training = named.get("training")
-    default = None if training is None or training.default is training.empty else training.default
-    return _Signature(list(named), any(p.kind is p.VAR_KEYWORD for p in parameters), default)
-
-
-def signature_of(function: Any) -> _Signature:
-    function = getattr(function, "python_function", function)
-    return _signature(getattr(function, "__func__", function), hasattr(function, "__func__"))
-
-
 def mask_of(x: Any) -> Any:
     return getattr(x, "_keras_mask", None)
-
-
-def distinct(items: Iterable[Any]) -> list[Any]:
-    return list({id(item): item for item in items}.values())
 
 
 def shapes_of(tensors: Any) -> Any:
@@ -153,7 +92,7 @@ class Layer(base.Layer, Configurable, Module):
     It owns the layers and variables that its attributes hold, also in lists and dicts.
     """
 
-    _as_activation = staticmethod(activations.get)
+    _usual_format = staticmethod(state.image_data_format)
     _autocast = True
     _is_metric = False
     # A class that lists `tf.layers.Layer` among its bases gets that one's variable scopes.
@@ -411,7 +350,7 @@ class Layer(base.Layer, Configurable, Module):
 
     def add_update(self, updates: Any, inputs: Any = None) -> None:
         """Only in graph mode is there anything to keep: elsewhere an op that is added also runs."""
-        if _current.frozen:
+        if current_call.frozen:
             return
         made = [update() if callable(update) else update for update in nest.flatten(updates)]
         if not state.eager_outside_functions():
@@ -455,7 +394,7 @@ class Layer(base.Layer, Configurable, Module):
             args = (kwargs.pop(first[0]),)
         if self._scoped:
             return super().__call__(*args, **kwargs)
-        if _current.depth > 0:
+        if current_call.depth > 0:
             return self._invoke(args, kwargs)
         given = nest.flatten((args, kwargs))
         symbolic = next((x for x in given if is_symbolic(x)), None)
@@ -494,10 +433,10 @@ class Layer(base.Layer, Configurable, Module):
             if signature.takes("mask"):
                 signature.put("mask", mask, args, kwargs)
 
-        frozen = _current.frozen or not self.trainable
+        frozen = current_call.frozen or not self.trainable
         with (
             self._name_scope(),
-            calling(depth=_current.depth + 1, training=training, frozen=frozen),
+            calling(depth=current_call.depth + 1, training=training, frozen=frozen),
         ):
             self._check(inputs)
             if not self.built:

@@ -11,13 +11,11 @@ from shardloop.tf.keras import state
 from shardloop.tf.keras.layer import mask_of
 from shardloop.tf.keras.serialization import Configurable, getter, keras_export
 from shardloop.tf.layers.base import snake_case
+from shardloop.tf.ops.arguments import optional_tensor
+from shardloop.tf.ops.casts import cast
 
 Function = Callable[..., Tensor]
 get = getter("losses")
-
-
-def optional_tensor(x: Any) -> Tensor | None:
-    return None if x is None else convert_to_tensor(x)
 
 
 def logits_or(y_pred: Any, from_logits: bool) -> tuple[Tensor, bool]:
@@ -57,15 +55,14 @@ def measure(
             y_pred, from_logits = logits_or(y_pred, from_logits)
         y_true, y_pred = convert_to_tensor(y_true), convert_to_tensor(y_pred)
         if ignore_class is not None:
-            y_true = y_true[..., 0] if len(y_true.shape) == len(y_pred.shape) else y_true
-            kept = op("NotEqual", y_true, ignore_class)
-            y_true = op("SelectV2", kept, y_true, 0)
+            found, kept = _core.keras_sparse_losses_ignoring(
+                graph, y_true, y_pred, from_logits, axis, ignore_class
+            )
+            vars(found)["_keras_mask"] = kept
+            return found
         options = from_logits, float(label_smoothing), axis, float(delta), float(threshold), k
         found = _core.keras_measure(graph, kind, y_true, y_pred, *options)
-        if ignore_class is not None:
-            found = op("SelectV2", kept, found, 0)
-            vars(found)["_keras_mask"] = kept
-        return found
+        return cast(found, state.floatx()) if kind.endswith("accuracy") else found
 
 
 def _signature(first: list[str], defaults: dict[str, Any]) -> inspect.Signature:

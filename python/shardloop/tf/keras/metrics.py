@@ -17,16 +17,14 @@ from shardloop.tf.framework import (
 from shardloop.tf.framework.variables import VariableAggregation
 from shardloop.tf.keras import losses, state
 from shardloop.tf.keras.layer import Layer, mask_of
-from shardloop.tf.keras.losses import measure_function, optional_tensor, without_spare_axis
+from shardloop.tf.keras.losses import measure_function, without_spare_axis
 from shardloop.tf.keras.serialization import getter, keras_export
+from shardloop.tf.metrics import OUTCOMES
+from shardloop.tf.ops.arguments import optional_tensor
 from shardloop.tf.ops.casts import cast
 
 metric = keras_export("metrics")
 get = getter("metrics")
-
-
-def _ratio(x: Any, y: Any) -> Tensor:
-    return op("DivNoNan", x, y)
 
 
 @metric
@@ -143,7 +141,7 @@ class Mean(Sum):
         self.count.assign_add(weight)
 
     def result(self) -> Tensor:
-        return _ratio(self.total, self.count)
+        return op("DivNoNan", self.total, self.count)
 
 
 @metric
@@ -235,9 +233,6 @@ _define(
     axis=-1,
 )
 
-# In the order of C++'s Outcome.
-_OUTCOMES = ("true_positives", "false_negatives", "true_negatives", "false_positives")
-
 
 class _Confusion(Metric):
     """Keeps the weight of some outcomes, at each threshold."""
@@ -265,18 +260,18 @@ class _Confusion(Metric):
         options = optional_tensor(sample_weight), self.thresholds, self.top_k, self.class_id
         counts = _core.keras_confusion(y_pred.graph, y_true, y_pred, *options)
         for kind, weight in zip(self._kept, self.weights, strict=True):
-            weight.assign_add(cast(counts[_OUTCOMES.index(kind)], self.dtype))
+            weight.assign_add(cast(counts[OUTCOMES.index(kind)], self.dtype))
 
     def result(self) -> Tensor:
         first, *other = map(convert_to_tensor, self.weights)
-        found = _ratio(first, first + other[0]) if other else first
+        found = op("DivNoNan", first, first + other[0]) if other else first
         return found[0] if len(self.thresholds) == 1 else found
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "name": self.name, "thresholds": self._given_thresholds}
 
 
-for _kind in _OUTCOMES:
+for _kind in OUTCOMES:
     metric(
         type(
             _kind.title().replace("_", ""),
@@ -343,7 +338,7 @@ class AUC(_Confusion):
         _Confusion.update_state(self, y_true, y_pred, sample_weight)
 
     def result(self) -> Tensor:
-        counts = [convert_to_tensor(getattr(self, kind)) for kind in _OUTCOMES]
+        counts = [convert_to_tensor(getattr(self, kind)) for kind in OUTCOMES]
         summation = _SUMMATIONS[self.summation_method]
         return _core.keras_curve_area(counts[0].graph, counts, self.curve == "ROC", summation)
 

@@ -13,12 +13,14 @@ from shardloop.tf.framework.eager import executing_eagerly
 from shardloop.tf.framework.tape import GradientTape
 from shardloop.tf.keras import feeding, optimizers, state
 from shardloop.tf.keras.callbacks import CallbackList, History
+from shardloop.tf.keras.calls import inside_call, signature_of
 from shardloop.tf.keras.compiled import CompiledLoss, CompiledMetrics
-from shardloop.tf.keras.layer import Layer, distinct, inside_call, signature_of
+from shardloop.tf.keras.layer import Layer
 from shardloop.tf.keras.network import Network, rebuilt
 from shardloop.tf.keras.serialization import custom_object_scope, keras_export
 from shardloop.tf.keras.steps import Steps
 from shardloop.tf.keras.symbolic import is_symbolic
+from shardloop.tf.layers.base import distinct
 
 # They say how Keras would fetch a generator's batches, and change no result.
 _FETCHING = frozenset(("max_queue_size", "workers", "use_multiprocessing"))
@@ -330,6 +332,8 @@ class Model(Layer):
         **fetching: Any,
     ) -> History | None:
         verbose, data = _verbosity(verbose, fetching), (x, y, sample_weight)
+        if not isinstance(validation_freq, Container) and validation_freq < 1:
+            raise ValueError(f"validation_freq must be positive, not {validation_freq}")
         if validation_split and validation_data is None:
             data, validation_data = feeding.split_rows(data, validation_split)
         source = feeding.source_of(data, batch_size, steps_per_epoch, shuffle)

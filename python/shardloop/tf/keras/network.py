@@ -19,10 +19,10 @@ from shardloop.tf.framework import (
     op,
 )
 from shardloop.tf.keras import state
-from shardloop.tf.keras.layer import Layer, distinct, mask_of
+from shardloop.tf.keras.layer import Layer, mask_of
 from shardloop.tf.keras.serialization import deserialize, keras_export, serialize
 from shardloop.tf.keras.symbolic import Node, is_symbolic, node_of, symbolic_graph
-from shardloop.tf.layers.base import snake_case
+from shardloop.tf.layers.base import distinct, snake_case
 from shardloop.tf.ops.casts import cast
 
 

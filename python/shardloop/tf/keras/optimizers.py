@@ -25,6 +25,7 @@ from shardloop.tf.keras import state
 from shardloop.tf.keras.schedules import LearningRateSchedule
 from shardloop.tf.keras.serialization import deserialize, keras_export, named, serialize
 from shardloop.tf.ops.casts import cast
+from shardloop.tf.train.schedules import schedule
 
 _SHARED: dict[str, Any] = {
     "weight_decay": None,
@@ -52,6 +53,8 @@ class Optimizer(Trackable):
 
     def __init__(self, name: str, **kwargs: Any) -> None:
         self.name, self.decay = name, kwargs.pop("decay", 0.0)
+        if self.decay < 0:
+            raise ValueError(f"decay cannot be negative, but is {self.decay}")
         kwargs.pop("is_legacy_optimizer", None)
         if unknown := kwargs.keys() - _SHARED.keys():
             raise TypeError(f"{type(self).__name__} has no argument {min(unknown)!r}")
@@ -74,6 +77,9 @@ class Optimizer(Trackable):
         settings = {key: vars(self).get(key) for key in (*self._settings, *_SHARED)}
         if variable is None or not self._decays(variable):
             del settings["weight_decay"]
+        # Only Keras's legacy optimisers clip both elements and norms.
+        if not self._legacy and (settings["clipnorm"] or settings["global_clipnorm"]):
+            del settings["clipvalue"]
         for key, x in settings.items():
             if callable(x) or isinstance(x, Variable):
                 raise NotImplementedError(f"only the learning rate can vary in a step, not {key}")
@@ -113,7 +119,9 @@ class Optimizer(Trackable):
     def _decayed_lr(self, dtype: Any = dtypes.float32) -> Tensor:
         rate = self.learning_rate
         rate = cast(rate(self._iterations) if callable(rate) else rate, dtype)
-        return rate / (1 + self.decay * cast(self._iterations, dtype)) if self.decay else rate
+        if not self.decay:
+            return rate
+        return schedule("inverse_time", [rate, self._iterations, 1, self.decay], False, None)
 
     @property
     def iterations(self) -> Variable:
@@ -297,6 +305,8 @@ class _Builtin(Optimizer):
         if len(args) > len(self._settings):
             raise TypeError(f"after {list(self._settings)}, give an optimiser's arguments by name")
         given = dict(zip(self._settings, args, strict=False))
+        if twice := given.keys() & kwargs.keys():
+            raise TypeError(f"{type(self).__name__} got two values for {min(twice)!r}")
         settings = {key: given.get(key, kwargs.pop(key, x)) for key, x in self._settings.items()}
         super().__init__(kwargs.pop("name", self._default_name), **kwargs)
         self._learning_rate = self._build_learning_rate(settings.pop("learning_rate"))

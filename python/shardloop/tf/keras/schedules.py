@@ -3,9 +3,8 @@
 from typing import Any
 
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, convert_to_tensor, dtypes, op
+from shardloop.tf.framework import Tensor
 from shardloop.tf.keras.serialization import Configurable, keras_export, publish_conversions
-from shardloop.tf.ops.casts import cast
 from shardloop.tf.train import schedules
 
 schedule = keras_export("optimizers.schedules")
@@ -95,13 +94,11 @@ class CosineDecay(LearningRateSchedule):
         self.warmup_target, self.warmup_steps = warmup_target, warmup_steps
 
     def __call__(self, step: Any) -> Tensor:
-        start, top, rest = self.initial_learning_rate, self.warmup_target, self.decay_steps
-        if top is None:
-            return schedules.cosine_decay(start, step, rest, self.alpha, self.name)
-        t = cast(convert_to_tensor(step), dtypes.float32)
-        falling = schedules.cosine_decay(top, t - self.warmup_steps, rest, self.alpha, self.name)
-        rising = start + (top - start) * t / self.warmup_steps
-        return op("SelectV2", t < self.warmup_steps, rising, falling)
+        operands = [self.initial_learning_rate, step, self.decay_steps, self.alpha]
+        if self.warmup_target is None:
+            return schedules.schedule("cosine", operands, False, self.name)
+        operands += [self.warmup_target, self.warmup_steps]
+        return schedules.schedule("warm_cosine", operands, False, self.name)
 
 
 @export("keras.experimental.CosineDecayRestarts")

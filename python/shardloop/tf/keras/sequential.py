@@ -6,7 +6,8 @@ from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, nest
 from shardloop.tf.framework.errors import OperatorNotAllowedInGraphError
 from shardloop.tf.keras import state
-from shardloop.tf.keras.layer import Layer, calling, signature_of
+from shardloop.tf.keras.calls import calling, signature_of
+from shardloop.tf.keras.layer import Layer
 from shardloop.tf.keras.model import Model
 from shardloop.tf.keras.network import InputLayer, Network, conformed
 from shardloop.tf.keras.serialization import custom_object_scope, deserialize, serialize

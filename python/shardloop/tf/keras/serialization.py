@@ -133,6 +133,34 @@ def publish_conversions(area: str) -> None:
     keras_export(area)(serialize)
 
 
+def with_defaults(**defaults: Any) -> Callable[[type[T]], type[T]]:
+    """Gives a class the constructor of its base, but with other defaults."""
+
+    def change(kind: type[T]) -> type[T]:
+        inherited = kind.__init__
+        signature = inspect.signature(inherited)
+
+        def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+            given = {*signature.bind(self, *args, **kwargs).arguments, *kwargs}
+            missing = {name: value for name, value in defaults.items() if name not in given}
+            inherited(self, *args, **kwargs, **missing)
+
+        listed = signature.parameters.values()
+        changed = [p.replace(default=defaults.get(p.name, p.default)) for p in listed]
+        vars(construct)["__signature__"] = signature.replace(parameters=changed)
+        kind.__init__ = construct  # type: ignore[method-assign]
+        return kind
+
+    return change
+
+
+def export_v1_layer(base: type, **defaults: Any) -> None:
+    """TensorFlow 1's layer of the same name, which has other defaults."""
+    members = {"__module__": base.__module__, "__qualname__": f"{base.__name__}V1"}
+    kind: type = with_defaults(**defaults)(type(base.__name__, (base,), members))
+    export(v1=[f"keras.layers.{base.__name__}"])(kind)
+
+
 @functools.cache
 def _parameters(kind: type) -> list[inspect.Parameter]:
     return list(inspect.signature(vars(kind)["__init__"]).parameters.values())[1:]

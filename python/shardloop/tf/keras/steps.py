@@ -13,7 +13,7 @@ from shardloop.tf.framework import Tensor, convert_to_tensor, nest, op
 from shardloop.tf.framework.defaults import pushed, stacks
 from shardloop.tf.framework.function import TensorSpec, function
 from shardloop.tf.keras import feeding, state
-from shardloop.tf.keras.losses import optional_tensor
+from shardloop.tf.ops.arguments import optional_tensor
 from shardloop.tf.ops.layout import concat, split
 
 

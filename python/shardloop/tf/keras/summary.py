@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardloop.tf.framework import nest
-from shardloop.tf.keras.layer import distinct
+from shardloop.tf.layers.base import distinct
 
 
 def _count(weights: list[Any]) -> int:

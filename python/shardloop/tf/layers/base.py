@@ -7,7 +7,7 @@ import contextvars
 import inspect
 import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,9 @@ from shardloop.tf.framework.variable_scopes import (
     variable_scope,
 )
 from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
-from shardloop.tf.layers.arguments import as_activation, as_initializer
+from shardloop.tf.keras import initializers
+from shardloop.tf.layers.arguments import as_layout, known_size
+from shardloop.tf.ops.windows import Layout
 
 # They describe a Keras model's input, and change nothing in a layer that is called.
 _INPUT_HINTS = ("input_shape", "input_dim", "batch_input_shape", "batch_size")
@@ -85,6 +87,10 @@ class InputSpec:
         return f"InputSpec({', '.join(given)})"
 
 
+def distinct(items: Iterable[Any]) -> list[Any]:
+    return list({id(item): item for item in items}.values())
+
+
 def snake_case(name: str) -> str:
     words = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
     # No scope may start with an underscore.
@@ -99,7 +105,7 @@ class Layer:
     Later calls enter the same scope again, and share its variables.
     """
 
-    _as_activation: Any = staticmethod(as_activation)
+    _usual_format = staticmethod(lambda: "channels_last")
 
     def __init__(
         self, trainable: bool = True, name: Any = None, dtype: Any = None, **kwargs: Any
@@ -183,7 +189,7 @@ class Layer:
                 name,
                 () if shape is None else shape,
                 dtype or self.dtype or "float32",
-                as_initializer(initializer),
+                initializers.get(initializer) if isinstance(initializer, str) else initializer,
                 trainable=trainable,
                 partitioner=partitioner,
                 use_resource=use_resource or None,
@@ -204,12 +210,12 @@ class Layer:
     def add_variable(self, *args: Any, **kwargs: Any) -> Any:
         return self.add_weight(*args, **kwargs)
 
-    def _add_configured(self, name: str, shape: Any, dtype: Any = None) -> Any:
+    def _add_configured(self, name: str, shape: Any, dtype: Any = None, **changes: Any) -> Any:
         """A weight whose settings are attributes named by its first word: `bias_initializer`."""
         word = name.partition("_")[0]
         kinds = ("initializer", "regularizer", "constraint")
         settings = {kind: getattr(self, f"{word}_{kind}") for kind in kinds}
-        return self.add_weight(name, shape, dtype, **settings)
+        return self.add_weight(name, shape, dtype, **settings | changes)
 
     def add_loss(self, losses: Any, inputs: Any = None) -> None:
         """Adds tensors, or what functions give, to the REGULARIZATION_LOSSES."""
@@ -350,13 +356,13 @@ class Layer:
             raise ValueError(f"layer {self.name} needs distinct axes of shape {shape}, not {given}")
         return axes
 
-    def _known_size(self, shape: TensorShape, axis: int) -> int:
-        size = None if shape.sizes is None else shape.sizes[axis]
-        if size is None:
-            raise ValueError(
-                f"layer {self.name} must know the size of axis {axis} in shape {shape}"
-            )
-        return size
+    def _known_size(self, shape: Any, axis: int) -> int:
+        return known_size(shape, axis, f"layer {self.name}")
+
+    def _set_format(self, data_format: Any, rank: int) -> Layout:
+        layout = as_layout(self._usual_format() if data_format is None else data_format, rank)
+        self.data_format = "channels_first" if layout.channels_first else "channels_last"
+        return layout
 
 
 def function_form(

@@ -4,6 +4,7 @@ from typing import Any
 
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, op
+from shardloop.tf.keras import activations
 from shardloop.tf.layers.arguments import as_sizes
 from shardloop.tf.layers.base import InputSpec, function_form
 from shardloop.tf.layers.core import ZEROS
@@ -20,7 +21,7 @@ class Conv(SpatialLayer):
         kernel_size: Any,
         strides: Any = 1,
         padding: str = "valid",
-        data_format: str = "channels_last",
+        data_format: str | None = "channels_last",
         dilation_rate: Any = 1,
         activation: Any = None,
         use_bias: bool = True,
@@ -43,7 +44,7 @@ class Conv(SpatialLayer):
         self.kernel_size = as_sizes(kernel_size, self.rank, "kernel_size")
         self.dilation_rate = as_sizes(dilation_rate, self.rank, "dilation_rate")
         self._layout.check_dilated(self.strides, self.dilation_rate)
-        self.activation, self.use_bias = self._as_activation(activation), use_bias
+        self.activation, self.use_bias = activations.get(activation), use_bias
         self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
@@ -64,7 +65,7 @@ class Conv(SpatialLayer):
 
     def build(self, input_shape: Any) -> None:
         axis = self._layout.channel_axis
-        channels = self._known_size(TensorShape(input_shape), axis)
+        channels = self._known_size(input_shape, axis)
         # A window that does not fit is refused before it leaves variables behind.
         self.compute_output_shape(input_shape)
         self.input_spec = InputSpec(ndim=self.rank + 2, axes={axis: channels})
@@ -109,7 +110,7 @@ class Conv2DTranspose(Conv):
         kernel_size: Any,
         strides: Any = 1,
         padding: str = "valid",
-        data_format: str = "channels_last",
+        data_format: str | None = "channels_last",
         activation: Any = None,
         use_bias: bool = True,
         kernel_initializer: Any = None,
@@ -148,6 +149,26 @@ class Conv2DTranspose(Conv):
         )
 
 
+class Depthwise(Conv):
+    """Filters each channel of an image on its own, into `depth_multiplier` adjacent ones."""
+
+    rank = 2
+    depth_multiplier: int
+
+    def _add_kernels(self, channels: int) -> None:
+        self.filters = channels * self.depth_multiplier
+        shape = [*self.kernel_size, channels, self.depth_multiplier]
+        self.depthwise_kernel = self._add_configured("depthwise_kernel", shape)
+
+    def _convolve(self, x: Tensor, padding: str) -> Tensor:
+        attrs = self._layout.attrs(padding, strides=self.strides, dilations=self.dilation_rate)
+        return op("DepthwiseConv2dNative", x, self.depthwise_kernel, name="depthwise", **attrs)
+
+    def compute_output_shape(self, input_shape: Any) -> TensorShape:
+        channels = self._known_size(input_shape, self._layout.channel_axis)
+        return self._output_shape(input_shape, self._reaches, channels * self.depth_multiplier)
+
+
 class _SeparableConv(Conv):
     """Filters each channel on its own, then mixes the channels."""
 
@@ -157,7 +178,7 @@ class _SeparableConv(Conv):
         kernel_size: Any,
         strides: Any = 1,
         padding: str = "valid",
-        data_format: str = "channels_last",
+        data_format: str | None = "channels_last",
         dilation_rate: Any = 1,
         depth_multiplier: int = 1,
         activation: Any = None,

@@ -8,7 +8,8 @@ from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, as_dtype, convert_to_tensor, op
 from shardloop.tf.framework.control_flow import cond
 from shardloop.tf.framework.initializers import Zeros
-from shardloop.tf.layers.arguments import as_layout, as_training, as_weight
+from shardloop.tf.keras import activations
+from shardloop.tf.layers.arguments import as_training, as_weight
 from shardloop.tf.layers.base import InputSpec, Layer, function_form
 from shardloop.tf.ops import nn
 from shardloop.tf.ops.casts import cast
@@ -38,7 +39,7 @@ class Dense(Layer):
     ) -> None:
         super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
         self.units, self.use_bias = int(units), use_bias
-        self.activation = self._as_activation(activation)
+        self.activation = activations.get(activation)
         if self.units < 0:
             raise ValueError(f"a layer cannot have {units} units")
         self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
@@ -49,7 +50,7 @@ class Dense(Layer):
     def build(self, input_shape: Any) -> None:
         if not as_dtype(self.dtype or "float32").is_floating:
             raise TypeError(f"layer {self.name} needs a floating type, not {self.dtype}")
-        size = self._known_size(TensorShape(input_shape), -1)
+        size = self._known_size(input_shape, -1)
         self.input_spec = InputSpec(min_ndim=2, axes={-1: size})
         self.kernel = self._add_configured("kernel", [size, self.units])
         self.bias = self._add_configured("bias", [self.units]) if self.use_bias else None
@@ -116,8 +117,7 @@ class Flatten(Layer):
 
     def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._channels_first = as_layout(data_format, 0).channels_first
-        self.data_format = data_format or "channels_last"
+        self._channels_first = self._set_format(data_format, 0).channels_first
         self.input_spec = InputSpec(min_ndim=1)
 
     def call(self, inputs: Any) -> Any:

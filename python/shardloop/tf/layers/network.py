@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardloop.exports import export
-from shardloop.tf.layers.base import Layer
+from shardloop.tf.layers.base import Layer, distinct
 
 
 @export("contrib.eager.Network")
@@ -23,7 +23,7 @@ class Network(Layer):
 
     def _gathered(self, kind: str) -> list[Any]:
         found = getattr(super(), kind) + [w for layer in self.layers for w in getattr(layer, kind)]
-        return list({id(weight): weight for weight in found}.values())
+        return distinct(found)
 
     trainable_weights = trainable_variables = property(lambda s: s._gathered("trainable_weights"))
     non_trainable_weights = non_trainable_variables = property(

@@ -1,11 +1,12 @@
-"""Batch normalisation."""
+"""Batch normalisation, and the calls into C++ that Keras's and contrib's normalisations share."""
 
 import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, op
+from shardloop.tf.framework import Operation, Tensor, TensorShape, convert_to_tensor, op
 from shardloop.tf.framework.initializers import Ones
 from shardloop.tf.framework.variables import VariableAggregation, VariableSynchronization
 from shardloop.tf.layers.arguments import as_training, as_weight
@@ -16,6 +17,35 @@ from shardloop.tf.ops.moments import moments
 from shardloop.tf.train.moving_averages import move_average
 
 ONES = Ones()
+
+
+def normalize_batch(
+    x: Tensor,
+    weights: Sequence[Any],
+    training: bool | Tensor,
+    axes: Any,
+    momentum: Any,
+    epsilon: float,
+    fused: bool,
+    average_replicas: bool = False,
+) -> tuple[Tensor, list[Operation]]:
+    """The result and the updates. `weights` are the mean, the variance, gamma and beta."""
+    mean, variance, gamma, beta = map(as_weight, weights)
+    flag = training if isinstance(training, Tensor) else None
+    momentum = convert_to_tensor(momentum, name="momentum", dtype_hint="float64")
+    options = axes, momentum, float(epsilon), bool(fused), average_replicas
+    scope = _core.name_prefix(x.graph)
+    (y,), updates = _core.batch_norm(
+        x.graph, x, mean, variance, flag, training is True, gamma, beta, *options, scope
+    )
+    return y, updates
+
+
+def normalize_layer(x: Tensor, affine: Iterable[Any], axes: list[int], epsilon: float) -> Tensor:
+    """`affine` holds gamma and beta, in shapes that broadcast."""
+    gamma, beta = map(as_weight, affine)
+    scope = _core.name_prefix(x.graph)
+    return _core.layer_norm(x.graph, x, gamma, beta, axes, float(epsilon), scope)
 
 
 @export(v1=["layers.BatchNormalization"])
@@ -116,22 +146,9 @@ class BatchNormalization(Layer):
         return self._normalized(x, used[0], used[1], False)
 
     def _normalized(self, x: Tensor, mean: Any, variance: Any, training: bool | Tensor) -> Any:
-        (y,), updates = _core.batch_norm(
-            x.graph,
-            x,
-            as_weight(mean),
-            as_weight(variance),
-            training if isinstance(training, Tensor) else None,
-            training is True,
-            as_weight(self.gamma),
-            as_weight(self.beta),
-            self.axis,
-            convert_to_tensor(self.momentum, name="momentum", dtype_hint="float64"),
-            float(self.epsilon),
-            bool(self.fused),
-            self._averages_replicas,
-            _core.name_prefix(x.graph),
-        )
+        weights = mean, variance, self.gamma, self.beta
+        options = self.axis, self.momentum, self.epsilon, self.fused, self._averages_replicas
+        y, updates = normalize_batch(x, weights, training, *options)
         self.add_update(updates)
         return y
 

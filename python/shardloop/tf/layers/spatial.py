@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from shardloop.exports import export
 from shardloop.tf.framework import TensorShape
-from shardloop.tf.layers.arguments import as_layout, as_sizes
+from shardloop.tf.layers.arguments import as_sizes
 from shardloop.tf.layers.base import InputSpec, Layer, function_form
 from shardloop.tf.ops.pooling import pool_windows
 
@@ -20,8 +20,7 @@ class SpatialLayer(Layer):
         self.strides, self.padding = as_sizes(strides, self.rank, "strides"), str(padding).lower()
         if self.padding not in self._paddings:
             raise ValueError(f"padding must be one of {self._paddings}, not {padding!r}")
-        self._layout = as_layout(data_format, self.rank)
-        self.data_format = "channels_first" if self._layout.channels_first else "channels_last"
+        self._layout = self._set_format(data_format, self.rank)
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
     def _output_length(self, length: int, reach: int, stride: int) -> int:
@@ -52,7 +51,7 @@ class Pooling(SpatialLayer):
         pool_size: Any,
         strides: Any,
         padding: str = "valid",
-        data_format: str = "channels_last",
+        data_format: str | None = "channels_last",
         name: Any = None,
         **kwargs: Any,
     ) -> None:

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, TensorShape, as_dtype, convert_to_tensor
+from shardloop.tf.framework import Tensor, as_dtype, convert_to_tensor
 from shardloop.tf.framework.initializers import Constant
 from shardloop.tf.framework.partitions import fixed_size_partitioner
-from shardloop.tf.layers.arguments import as_activation
+from shardloop.tf.keras import activations
 from shardloop.tf.layers.base import InputSpec
 from shardloop.tf.layers.core import ZEROS
 from shardloop.tf.ops import layout, math
+from shardloop.tf.ops.arguments import optional_tensor
 from shardloop.tf.rnn.base import LayerRNNCell, LSTMStateTuple
 
 
@@ -36,10 +37,6 @@ def _read(*weights: Any) -> list[Tensor]:
     return [convert_to_tensor(weight) for weight in weights if weight is not None]
 
 
-def _read_one(weight: Any) -> Tensor | None:
-    return None if weight is None else convert_to_tensor(weight)
-
-
 class _KnownCell(LayerRNNCell):
     """Programs' subclasses use the private attributes, so these have TensorFlow's names."""
 
@@ -48,7 +45,7 @@ class _KnownCell(LayerRNNCell):
         self._num_units = int(num_units)
         if self._num_units < 1:
             raise ValueError(f"a cell cannot have {num_units} units")
-        self._activation = (as_activation(activation) or (lambda x: x)) if activation else math.tanh
+        self._activation = activations.get(activation) if activation else math.tanh
         self.input_spec = InputSpec(ndim=2)
 
     @property
@@ -62,7 +59,7 @@ class _KnownCell(LayerRNNCell):
     def _features(self, input_shape: Any) -> int:
         if not as_dtype(self.dtype or "float32").is_floating:
             raise ValueError(f"cell {self.name} needs a floating type, not {self.dtype}")
-        return self._known_size(TensorShape(input_shape), -1)
+        return self._known_size(input_shape, -1)
 
     def _add_kernel(self, name: str, input_shape: Any, gates: int, **settings: Any) -> Any:
         rows = self._features(input_shape) + self.output_size
@@ -83,12 +80,15 @@ class _KnownCell(LayerRNNCell):
 
     def call(self, inputs: Any, state: Any) -> Any:
         x = convert_to_tensor(inputs)
-        cell = self._parts(None if self._activation is math.tanh else self._activation)
+        cell = self._parts(None if self._has_tanh() else self._activation)
         after = _core.step_joined_cell(x.graph, x, cell, self._unpacked(state))
         return after[0], self._packed(after)
 
+    def _has_tanh(self) -> bool:
+        return activations.is_activation(self._activation, "tanh")
+
     def _is_plain(self) -> bool:
-        return self._activation is math.tanh
+        return self._has_tanh()
 
     def _run(self, x: Tensor, state: Any, mask: Tensor | None) -> tuple[Tensor, Any]:
         (outputs,), _, last = _core.run_joined_cell(
@@ -264,7 +264,7 @@ class LSTMCell(_CellWithMemory):
             *("lstm", _read(self._kernel), _read(self._bias), activation, self._forget_bias),
             peepholes=_read(*map(self._peepholes.get, "ifo")),
             memory_clip=self._cell_clip,
-            projection=_read_one(self._proj_kernel),
+            projection=optional_tensor(self._proj_kernel),
             projection_clip=self._proj_clip,
         )
 
@@ -364,7 +364,7 @@ class NASCell(_CellWithMemory):
 
     def call(self, inputs: Any, state: Any) -> Any:
         x, kernel, recurrent = _read(inputs, self.kernel, self.recurrent_kernel)
-        bias, projection = _read_one(self.bias), _read_one(self.projection_weights)
+        bias, projection = optional_tensor(self.bias), optional_tensor(self.projection_weights)
         after = _core.step_searched_cell(
             x.graph, x, kernel, recurrent, bias, projection, self._unpacked(state)
         )

@@ -21,7 +21,7 @@ from shardloop.tf.framework import (
 )
 from shardloop.tf.framework.initializers import RandomUniform
 from shardloop.tf.framework.variable_scopes import get_variable, get_variable_scope, variable_scope
-from shardloop.tf.layers.arguments import as_weight
+from shardloop.tf.layers.arguments import as_weight, known_size
 from shardloop.tf.layers.core import ZEROS
 from shardloop.tf.ops import layout, nn, shapes
 from shardloop.tf.ops.constants import ones, zeros_like
@@ -258,9 +258,7 @@ def linear(
 ) -> Tensor:
     """Multiplies matrices, side by side, by the current scope's `kernel`, and adds its `bias`."""
     x = layout.concat(nest.as_list(args), 1)
-    features = x.shape.with_rank(2).as_list()[1]
-    if features is None:
-        raise ValueError(f"a projection must know its input's last size in shape {x.shape}")
+    features = known_size(x.shape.with_rank(2), 1, "a projection")
     kernel = get_variable("kernel", [features, output_size], x.dtype, kernel_initializer)
     offset = None
     if bias:

@@ -125,6 +125,7 @@ class Bidirectional(Layer):
         return not self.forward_layer.go_backwards and all(
             type(part).call is RNN.call
             and part._has_known_cell()
+            and part.dtype in (None, self.dtype)
             and part.cell.units == self.forward_layer.cell.units
             and not (part.time_major or part.stateful or part.activity_regularizer)
             and not ((part.cell.dropout or part.cell.recurrent_dropout) and may_drop)

@@ -12,6 +12,7 @@ from shardloop.tf.framework import (
     nest,
 )
 from shardloop.tf.keras import activations
+from shardloop.tf.keras.activations import is_activation
 from shardloop.tf.keras.layer import Layer
 from shardloop.tf.keras.layers.steps import (
     CellParts,
@@ -23,10 +24,10 @@ from shardloop.tf.keras.layers.steps import (
     initial_states,
     map_sizes,
     output_size,
-    with_defaults,
     zero_states,
 )
-from shardloop.tf.ops import constants, layout, math, nn, shapes
+from shardloop.tf.keras.serialization import export_v1_layer
+from shardloop.tf.ops import constants, layout, nn, shapes
 from shardloop.tf.ops.casts import cast
 
 
@@ -89,26 +90,14 @@ class KnownCell(AbstractRNNCell):
         gated = {"implementation": self.implementation} if self._gates > 1 else {}
         return super().get_config() | gated
 
-    def _add(self, name: str, shape: tuple[int, ...], initializer: Any = None) -> Any:
-        role = name.partition("_")[0]
-        return self.add_weight(
-            name=name,
-            shape=shape,
-            initializer=initializer or getattr(self, f"{role}_initializer"),
-            regularizer=getattr(self, f"{role}_regularizer"),
-            constraint=getattr(self, f"{role}_constraint"),
-        )
-
     def _add_bias(self, width: int) -> Any:
-        return self._add("bias", (width,))
+        return self._add_configured("bias", (width,))
 
     def build(self, input_shape: Any) -> None:
-        features = TensorShape(input_shape).as_list()[-1]
-        if features is None:
-            raise ValueError(f"{self.name} needs inputs whose last size is known: {input_shape}")
+        features = self._known_size(input_shape, -1)
         width = self._gates * self.units
-        self.kernel = self._add("kernel", (features, width))
-        self.recurrent_kernel = self._add("recurrent_kernel", (self.units, width))
+        self.kernel = self._add_configured("kernel", (features, width))
+        self.recurrent_kernel = self._add_configured("recurrent_kernel", (self.units, width))
         self.bias = self._add_bias(width) if self.use_bias else None
         self.built = True
 
@@ -169,11 +158,6 @@ class KnownCell(AbstractRNNCell):
         return after[0], after if nest.is_nested(states) else after[0]
 
 
-def is_activation(function: Any, name: str) -> bool:
-    """Whether it is Keras's function of that name, or TensorFlow's."""
-    return function is activations.get(name) or function is getattr(math, name, is_activation)
-
-
 @export("keras.layers.SimpleRNNCell")
 class SimpleRNNCell(KnownCell):
     def __init__(
@@ -225,7 +209,7 @@ class GRUCell(KnownCell):
         self._kind = "gru" if reset_after else "gru_reset_before"
 
     def _add_bias(self, width: int) -> Any:
-        return self._add("bias", (2, width) if self._kind == "gru" else (width,))
+        return self._add_configured("bias", (2, width) if self._kind == "gru" else (width,))
 
 
 @export(v2=["keras.layers.LSTMCell"])
@@ -262,15 +246,12 @@ class LSTMCell(KnownCell):
             first, rest = (self.bias_initializer((n * self.units,), dtype=dtype) for n in (1, 2))
             return layout.concat([first, constants.ones_like(first), rest], 0)
 
-        return self._add("bias", (width,), remembering if self.unit_forget_bias else None)
+        changes = {"initializer": remembering} if self.unit_forget_bias else {}
+        return self._add_configured("bias", (width,), **changes)
 
 
-GRUCellV1 = export(v1=["keras.layers.GRUCell"])(
-    with_defaults(GRUCell, recurrent_activation="hard_sigmoid", implementation=1, reset_after=False)
-)
-LSTMCellV1 = export(v1=["keras.layers.LSTMCell"])(
-    with_defaults(LSTMCell, recurrent_activation="hard_sigmoid", implementation=1)
-)
+export_v1_layer(GRUCell, recurrent_activation="hard_sigmoid", implementation=1, reset_after=False)
+export_v1_layer(LSTMCell, recurrent_activation="hard_sigmoid", implementation=1)
 
 
 @export("keras.layers.StackedRNNCells")

@@ -3,17 +3,19 @@
 from typing import Any
 
 from shardloop import _core
-from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, op
+from shardloop.tf.framework import Tensor, convert_to_tensor, op
 from shardloop.tf.keras.layer import InputSpec, Layer
-from shardloop.tf.keras.serialization import keras_export
-from shardloop.tf.keras.state import image_data_format
+from shardloop.tf.keras.serialization import keras_export, with_defaults
 from shardloop.tf.layers import convolutional, spatial
-from shardloop.tf.layers.arguments import as_layout
 
-
-def _format(data_format: str | None, rank: int) -> str:
-    """Only images follow the process's default."""
-    return data_format or (image_data_format() if rank == 2 else "channels_last")
+# Unless told otherwise, only images follow `image_data_format`.
+_of_sequences = with_defaults(data_format="channels_last")
+_separable = with_defaults(
+    data_format=None,
+    depthwise_initializer="glorot_uniform",
+    pointwise_initializer="glorot_uniform",
+    bias_initializer="zeros",
+)
 
 
 class _Conv(convolutional.Conv, Layer):
@@ -38,7 +40,7 @@ class _Conv(convolutional.Conv, Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            *(filters, kernel_size, strides, padding, _format(data_format, self.rank)),
+            *(filters, kernel_size, strides, padding, data_format),
             *(dilation_rate, activation, use_bias, kernel_initializer, bias_initializer),
             *(kernel_regularizer, bias_regularizer, activity_regularizer),
             *(kernel_constraint, bias_constraint),
@@ -55,6 +57,7 @@ class _Conv(convolutional.Conv, Layer):
 
 
 @keras_export("layers", "Convolution1D")
+@_of_sequences
 class Conv1D(_Conv):
     rank, _paddings = 1, convolutional.Conv1D._paddings
 
@@ -89,7 +92,7 @@ class Conv2DTranspose(convolutional.Conv2DTranspose, Layer):
         if output_padding is not None or kwargs.pop("groups", 1) != 1:
             raise NotImplementedError("Conv2DTranspose does not support output_padding or groups")
         super().__init__(
-            *(filters, kernel_size, strides, padding, _format(data_format, 2), activation),
+            *(filters, kernel_size, strides, padding, data_format, activation),
             *(use_bias, kernel_initializer, bias_initializer, kernel_regularizer),
             *(bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint),
             dilation_rate=dilation_rate,
@@ -106,21 +109,19 @@ class _SplitKernels(Layer):
 
 
 @keras_export("layers", "SeparableConvolution1D")
+@_separable
 class SeparableConv1D(convolutional.SeparableConv1D, _SplitKernels):
     pass
 
 
 @keras_export("layers", "SeparableConvolution2D")
+@_separable
 class SeparableConv2D(convolutional.SeparableConv2D, _SplitKernels):
     pass
 
 
 @keras_export("layers")
-class DepthwiseConv2D(convolutional.Conv, _SplitKernels):
-    """Each channel gives `depth_multiplier` adjacent ones."""
-
-    rank = 2
-
+class DepthwiseConv2D(convolutional.Depthwise, _SplitKernels):
     def __init__(
         self,
         kernel_size: Any,
@@ -141,7 +142,7 @@ class DepthwiseConv2D(convolutional.Conv, _SplitKernels):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            *(depth_multiplier, kernel_size, strides, padding, _format(data_format, 2)),
+            *(depth_multiplier, kernel_size, strides, padding, data_format),
             *(dilation_rate, activation, use_bias, None, bias_initializer),
             *(None, bias_regularizer, activity_regularizer, None, bias_constraint),
             **kwargs,
@@ -149,19 +150,6 @@ class DepthwiseConv2D(convolutional.Conv, _SplitKernels):
         self.depth_multiplier, self.depthwise_initializer = depth_multiplier, depthwise_initializer
         self.depthwise_regularizer = depthwise_regularizer
         self.depthwise_constraint = depthwise_constraint
-
-    def _add_kernels(self, channels: int) -> None:
-        self.filters = channels * self.depth_multiplier
-        shape = [*self.kernel_size, channels, self.depth_multiplier]
-        self.depthwise_kernel = self._add_configured("depthwise_kernel", shape)
-
-    def _convolve(self, x: Tensor, padding: str) -> Tensor:
-        attrs = self._layout.attrs(padding, strides=self.strides, dilations=self.dilation_rate)
-        return op("DepthwiseConv2dNative", x, self.depthwise_kernel, name="depthwise", **attrs)
-
-    def compute_output_shape(self, input_shape: Any) -> TensorShape:
-        channels = self._known_size(TensorShape(input_shape), self._layout.channel_axis)
-        return self._output_shape(input_shape, self._reaches, channels * self.depth_multiplier)
 
 
 class _Pooling(spatial.Pooling, Layer):
@@ -174,10 +162,11 @@ class _Pooling(spatial.Pooling, Layer):
         **kwargs: Any,
     ) -> None:
         strides = pool_size if strides is None else strides
-        super().__init__(pool_size, strides, padding, _format(data_format, self.rank), **kwargs)
+        super().__init__(pool_size, strides, padding, data_format, **kwargs)
 
 
 @keras_export("layers", "MaxPool1D")
+@_of_sequences
 class MaxPooling1D(_Pooling):
     rank, _op_type = 1, "MaxPool"
 
@@ -188,6 +177,7 @@ class MaxPooling2D(_Pooling):
 
 
 @keras_export("layers", "AvgPool1D")
+@_of_sequences
 class AveragePooling1D(_Pooling):
     rank, _op_type = 1, "AvgPool"
 
@@ -205,8 +195,8 @@ class _GlobalPooling(Layer):
         self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.data_format, self.keepdims = _format(data_format, self.rank), keepdims
-        self._axes = list(as_layout(self.data_format, self.rank).spatial_axes)
+        self._axes = list(self._set_format(data_format, self.rank).spatial_axes)
+        self.keepdims = keepdims
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
     def call(self, inputs: Any) -> Tensor:
@@ -214,6 +204,7 @@ class _GlobalPooling(Layer):
 
 
 @keras_export("layers", "GlobalAvgPool1D")
+@_of_sequences
 class GlobalAveragePooling1D(_GlobalPooling):
     """Leaves out masked steps. A row that has no others gives NaN, as in Keras."""
 
@@ -235,6 +226,7 @@ class GlobalAveragePooling2D(_GlobalPooling):
 
 
 @keras_export("layers", "GlobalMaxPool1D")
+@_of_sequences
 class GlobalMaxPooling1D(_GlobalPooling):
     rank, _op_type = 1, "Max"
 

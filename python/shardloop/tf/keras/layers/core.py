@@ -1,16 +1,14 @@
-"""Dense, Embedding, and the layers that work on each element."""
+"""Dense, Embedding, and the small layers that belong to no family."""
 
 from typing import Any
 
 from shardloop.tf.framework import Tensor, convert_to_tensor, dtypes, op
-from shardloop.tf.framework.control_flow import cond
-from shardloop.tf.keras import activations, serialization
-from shardloop.tf.keras.layer import Layer, signature_of
+from shardloop.tf.keras import serialization, state
+from shardloop.tf.keras.calls import signature_of
+from shardloop.tf.keras.layer import Layer
 from shardloop.tf.keras.serialization import keras_export
 from shardloop.tf.layers import core
-from shardloop.tf.layers.arguments import as_layout, as_training
 from shardloop.tf.ops.casts import cast
-from shardloop.tf.ops.random import random_normal
 
 layer = keras_export("layers")
 
@@ -70,7 +68,7 @@ class Embedding(Layer):
         if sparse:
             raise NotImplementedError("an Embedding cannot give a SparseTensor")
         kwargs.setdefault("input_shape", (input_length,))
-        kwargs["dtype"] = kwargs.get("dtype") or "float32"
+        kwargs["dtype"] = kwargs.get("dtype") or state.floatx()
         super().__init__(activity_regularizer=activity_regularizer, **kwargs)
         self.input_dim, self.output_dim = int(input_dim), int(output_dim)
         self.mask_zero, self.input_length = mask_zero, input_length
@@ -143,138 +141,11 @@ class ActivityRegularization(MaskKeeping):
         self.l1, self.l2 = l1, l2
 
 
-# Noise, which is added only in training.
-
-
-@layer
-class Dropout(core.Dropout, MaskKeeping):
-    def __init__(
-        self, rate: Any, noise_shape: Any = None, seed: int | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(rate, noise_shape, seed, **kwargs)
-
-
-@layer
-class SpatialDropout1D(Dropout):
-    """Drops whole channels."""
-
-    def __init__(self, rate: Any, seed: int | None = None, **kwargs: Any) -> None:
-        kwargs.pop("noise_shape", None)
-        super().__init__(rate, (None, 1, None), seed, **kwargs)
-
-
-@layer
-class SpatialDropout2D(Dropout):
-    def __init__(
-        self, rate: Any, data_format: Any = None, seed: int | None = None, **kwargs: Any
-    ) -> None:
-        kwargs.pop("noise_shape", None)
-        shape = as_layout(data_format, 2).arrange(None, [1, 1], None)
-        super().__init__(rate, shape, seed, **kwargs)
-        self.data_format = data_format
-
-
-@layer
-class GaussianNoise(MaskKeeping):
-    def __init__(self, stddev: float, seed: int | None = None, **kwargs: Any) -> None:
+@keras_export("layers", "experimental.preprocessing.Rescaling")
+class Rescaling(Layer):
+    def __init__(self, scale: Any, offset: Any = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stddev, self.seed = stddev, seed
-
-    def call(self, inputs: Any, training: Any = None) -> Any:
-        def noisy() -> Tensor:
-            shape = op("Shape", inputs)
-            return inputs + random_normal(shape, 0.0, self.stddev, inputs.dtype, self.seed)
-
-        training = as_training(training)
-        if isinstance(training, Tensor):
-            return cond(training, noisy, lambda: inputs)
-        return noisy() if training else inputs
-
-
-# Activations.
-
-
-@layer
-class Activation(MaskKeeping):
-    def __init__(self, activation: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.activation = activations.get(activation)
-
-    def call(self, inputs: Any) -> Any:
-        return self.activation(inputs)
-
-
-@layer
-class ReLU(MaskKeeping):
-    def __init__(
-        self,
-        max_value: float | None = None,
-        negative_slope: float = 0.0,
-        threshold: float = 0.0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        if min(max_value or 0, negative_slope, threshold) < 0:
-            raise ValueError("a ReLU's max_value, negative_slope and threshold cannot be negative")
-        self.max_value, self.negative_slope, self.threshold = max_value, negative_slope, threshold
+        self.scale, self.offset = scale, offset
 
     def call(self, inputs: Any) -> Tensor:
-        return activations.relu(inputs, self.negative_slope, self.max_value, self.threshold)
-
-
-@layer
-class LeakyReLU(MaskKeeping):
-    def __init__(self, alpha: float = 0.3, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.alpha = float(alpha)
-
-    def call(self, inputs: Any) -> Tensor:
-        return op("LeakyRelu", inputs, alpha=self.alpha)
-
-
-@layer
-class ELU(MaskKeeping):
-    def __init__(self, alpha: float = 1.0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.alpha = float(alpha)
-
-    def call(self, inputs: Any) -> Tensor:
-        return activations.elu(inputs, self.alpha)
-
-
-@layer
-class PReLU(MaskKeeping):
-    def __init__(
-        self,
-        alpha_initializer: Any = "zeros",
-        alpha_regularizer: Any = None,
-        alpha_constraint: Any = None,
-        shared_axes: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.alpha_initializer, self.alpha_regularizer = alpha_initializer, alpha_regularizer
-        self.alpha_constraint = alpha_constraint
-        self.shared_axes = [shared_axes] if isinstance(shared_axes, int) else shared_axes
-
-    def build(self, input_shape: Any) -> None:
-        shared = self.shared_axes or ()
-        sizes = [1 if axis in shared else size for axis, size in enumerate(input_shape)]
-        self.alpha = self._add_configured("alpha", sizes[1:])
-
-    def call(self, inputs: Any) -> Tensor:
-        return op("Relu", inputs) - self.alpha * op("Relu", -inputs)
-
-
-@layer
-class Softmax(MaskKeeping):
-    """Gives nothing to the elements that `mask` leaves out."""
-
-    def __init__(self, axis: Any = -1, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.axis = axis
-
-    def call(self, inputs: Any, mask: Any = None) -> Tensor:
-        if mask is not None:
-            inputs = inputs + (1.0 - cast(mask, inputs.dtype)) * -1e9
-        return activations.softmax(inputs, self.axis)
+        return cast(inputs, self.dtype or state.floatx()) * self.scale + self.offset

@@ -70,7 +70,6 @@ class _Features(Layer):
     _kind: ClassVar[type]
     _manager: ClassVar[type[_ScopedWeights]] = _ScopedWeights
     _UNTRACKED = Layer._UNTRACKED | {"_feature_columns", "_first_features"}
-    _is_feature_layer = True
 
     def __init__(
         self, feature_columns: Any, trainable: bool = True, name: str | None = None, **kwargs: Any

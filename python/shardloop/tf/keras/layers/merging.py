@@ -106,8 +106,8 @@ class Dot(_Merge):
     def _merged(self, inputs: list[Tensor]) -> Tensor:
         axes = [self.axes] * 2 if isinstance(self.axes, int) else self.axes
         terms, factors = [], []
-        for x, axis, letters in zip(inputs, axes, ("acdefgh", "aijklmn"), strict=True):
-            axis %= len(x.shape)
+        for x, given, letters in zip(inputs, axes, ("abcdefghijkl", "amnopqrstuvw"), strict=True):
+            (axis,) = self._axes_in(x.shape, given)
             if axis == 0:
                 raise ValueError(f"layer {self.name} cannot sum along the batch axis")
             terms.append(f"{letters[:axis]}z{letters[axis + 1 : len(x.shape)]}")

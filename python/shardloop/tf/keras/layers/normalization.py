@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from shardloop import _core
 from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, op
 from shardloop.tf.keras import state
 from shardloop.tf.keras.layers.core import MaskKeeping
 from shardloop.tf.keras.serialization import keras_export
 from shardloop.tf.layers import normalization
-from shardloop.tf.layers.arguments import as_weight
 from shardloop.tf.ops.moments import l2_normalize
 
 
@@ -91,12 +89,9 @@ class LayerNormalization(MaskKeeping):
     def call(self, inputs: Any) -> Tensor:
         x = convert_to_tensor(inputs)
         last = self.axis == [len(self._spread) - 1]
-        gamma, beta = (
-            as_weight(w if w is None or last else op("Reshape", w, self._spread))
-            for w in (self.gamma, self.beta)
-        )
-        scope = _core.name_prefix(x.graph)
-        return _core.layer_norm(x.graph, x, gamma, beta, self.axis, float(self.epsilon), scope)
+        weights = self.gamma, self.beta
+        affine = [w if w is None or last else op("Reshape", w, self._spread) for w in weights]
+        return normalization.normalize_layer(x, affine, self.axis, self.epsilon)
 
 
 @keras_export("layers")

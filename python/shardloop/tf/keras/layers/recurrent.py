@@ -15,6 +15,7 @@ from shardloop.tf.framework import (
     nest,
     op,
 )
+from shardloop.tf.keras.activations import is_activation
 from shardloop.tf.keras.layer import Layer
 from shardloop.tf.keras.layers import steps
 from shardloop.tf.keras.layers.cells import (
@@ -24,11 +25,12 @@ from shardloop.tf.keras.layers.cells import (
     SimpleRNNCell,
     StackedRNNCells,
     dropout_factor,
-    is_activation,
 )
+from shardloop.tf.keras.serialization import export_v1_layer
 from shardloop.tf.keras.state import set_all, tracked
 from shardloop.tf.ops import reductions, shapes
 from shardloop.tf.ops.casts import cast
+from shardloop.tf.rnn.loops import swap_time
 
 
 def split_arguments(
@@ -235,7 +237,7 @@ class RNN(Layer):
         )
         x: Tensor = nest.map_structure(convert_to_tensor, inputs)
         start = self._starting_states(x, initial_state)
-        x = nest.map_structure(steps.swap_time, x) if self.time_major else x
+        x = nest.map_structure(swap_time, x) if self.time_major else x
         self._forget_dropout()
         try:
             sequence, output, states = self._run(
@@ -414,11 +416,5 @@ class LSTM(_CellLayer):
         super().__init__(locals())
 
 
-GRUV1 = export(v1=["keras.layers.GRU"])(
-    steps.with_defaults(
-        GRU, recurrent_activation="hard_sigmoid", implementation=1, reset_after=False
-    )
-)
-LSTMV1 = export(v1=["keras.layers.LSTM"])(
-    steps.with_defaults(LSTM, recurrent_activation="hard_sigmoid", implementation=1)
-)
+export_v1_layer(GRU, recurrent_activation="hard_sigmoid", implementation=1, reset_after=False)
+export_v1_layer(LSTM, recurrent_activation="hard_sigmoid", implementation=1)

@@ -7,9 +7,8 @@ from shardloop.tf.framework import Tensor, convert_to_tensor, op
 from shardloop.tf.image.resizing import METHODS, resize
 from shardloop.tf.keras.layer import InputSpec, Layer
 from shardloop.tf.keras.serialization import keras_export
-from shardloop.tf.keras.state import image_data_format
 from shardloop.tf.layers import core
-from shardloop.tf.layers.arguments import as_layout, as_sizes
+from shardloop.tf.layers.arguments import as_sizes
 from shardloop.tf.ops.arguments import sizes_of
 from shardloop.tf.ops.casts import cast
 
@@ -77,8 +76,7 @@ class _Spatial(Layer):
 
     def __init__(self, data_format: str | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.data_format = data_format or image_data_format()
-        self._layout = as_layout(self.data_format, self.rank)
+        self._layout = self._set_format(data_format, self.rank)
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
     def _padded(self, x: Any, given: Any) -> Tensor:
@@ -86,7 +84,12 @@ class _Spatial(Layer):
         return op("Pad", x, self._layout.arrange([0, 0], margins, [0, 0]))
 
     def _cropped(self, x: Any, given: Any) -> Tensor:
-        kept = [slice(a, -b or None) for a, b in _margins(given, self.rank, "cropping")]
+        margins = _margins(given, self.rank, "cropping")
+        for axis, pair in zip(self._layout.spatial_axes, margins, strict=True):
+            size = x.shape.sizes and x.shape.sizes[axis]
+            if size is not None and sum(pair) >= size:
+                raise ValueError(f"layer {self.name} would crop all of axis {axis} of {x.shape}")
+        kept = [slice(a, -b or None) for a, b in margins]
         return x[tuple(self._layout.arrange(slice(None), kept, slice(None)))]
 
 
@@ -181,13 +184,3 @@ class UpSampling2D(_Spatial):
         size = [old * times for old, times in zip(sizes_of(images)[1:3], self.size, strict=True)]
         images = cast(resize(images, size, self.interpolation), inputs.dtype)
         return op("Transpose", images, [0, 3, 1, 2]) if first else images
-
-
-@keras_export("layers", "experimental.preprocessing.Rescaling")
-class Rescaling(Layer):
-    def __init__(self, scale: Any, offset: Any = 0.0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.scale, self.offset = scale, offset
-
-    def call(self, inputs: Any) -> Tensor:
-        return cast(inputs, self.dtype or "float32") * self.scale + self.offset

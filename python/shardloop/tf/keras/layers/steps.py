@@ -1,6 +1,5 @@
 """Keras's protocol for cells, whoever wrote them, and loops over nested structures."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,11 +8,13 @@ from shardloop.exports import export
 from shardloop.tf.framework import Tensor, TensorShape, convert_to_tensor, nest
 from shardloop.tf.framework.eager import executing_eagerly
 from shardloop.tf.framework.function import function
-from shardloop.tf.keras.layer import Layer, signature_of
+from shardloop.tf.keras.calls import signature_of
+from shardloop.tf.keras.layer import Layer
 from shardloop.tf.keras.serialization import deserialize
 from shardloop.tf.ops import layout, shapes
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.constants import zeros
+from shardloop.tf.rnn.loops import swap_time
 
 T = TypeVar("T")
 
@@ -30,26 +31,6 @@ class CellParts(NamedTuple):
     gate_activation: Any
     input_dropout: list[Tensor]
     state_dropout: list[Tensor]
-
-
-def with_defaults(base: type[T], **defaults: Any) -> type[T]:
-    """A class of the same name whose constructor has other defaults: TensorFlow 1's."""
-    signature = inspect.signature(base.__init__)
-    changed = signature.replace(
-        parameters=[
-            parameter.replace(default=defaults.get(name, parameter.default))
-            for name, parameter in signature.parameters.items()
-        ]
-    )
-
-    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
-        given = {*signature.bind(self, *args, **kwargs).arguments, *kwargs}
-        missing = {name: value for name, value in defaults.items() if name not in given}
-        base.__init__(self, *args, **kwargs, **missing)
-
-    construct.__signature__ = changed  # type: ignore[attr-defined]
-    members = {"__init__": construct, "__module__": base.__module__}
-    return type(base.__name__, (base,), members | {"__qualname__": f"{base.__name__}V1"})
 
 
 def as_cell(cell: Any) -> Any:
@@ -109,12 +90,6 @@ def call_cell(cell: Any, inputs: Any, states: Any, constants: Any, training: Any
     if getattr(cell, "_is_tf_rnn_cell", False) and len(states) == 1:
         states = states[0]
     return (cell if callable(cell) else cell.call)(inputs, states, **arguments)
-
-
-def swap_time(x: Any) -> Tensor:
-    """Exchanges the first two axes."""
-    x = convert_to_tensor(x)
-    return layout.transpose(x, [1, 0, *range(2, len(x.shape))])
 
 
 def step_mask(mask: Any, time_major: bool) -> Tensor | None:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from shardloop.tf.framework import Tensor, nest, op
-from shardloop.tf.keras.layer import Layer, mask_of, signature_of
+from shardloop.tf.keras.calls import signature_of
+from shardloop.tf.keras.layer import Layer, mask_of
 from shardloop.tf.keras.serialization import deserialize, keras_export
 from shardloop.tf.ops.arguments import sizes_of
 

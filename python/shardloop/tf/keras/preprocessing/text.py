@@ -50,6 +50,8 @@ def hashing_trick(
     split: str = " ",
     analyzer: Analyzer | None = None,
 ) -> list[int]:
+    if n < 2:
+        raise ValueError(f"words are hashed to the numbers from 1 to n - 1, so n cannot be {n}")
     digest = _md5 if hash_function == "md5" else hash_function or hash
     words = analyzer(text) if analyzer else text_to_word_sequence(text, filters, lower, split)
     return [1 + digest(word) % (n - 1) for word in words]

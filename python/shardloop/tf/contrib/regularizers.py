@@ -1,33 +1,20 @@
-"""Penalties on weights. `contrib` halves the sum of squares, and Keras does not."""
+"""contrib's penalties on weights. Unlike Keras's, they halve the sum of squares."""
 
-import math
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import GraphKeys, Tensor, constant, convert_to_tensor, name_scope, op
-from shardloop.tf.framework.graph import add_to_collection, get_collection, graph_of
+from shardloop.tf.framework import GraphKeys, Tensor, constant, name_scope, op
+from shardloop.tf.framework.graph import add_to_collection, get_collection
+from shardloop.tf.losses import is_zero, penalty
 
 Penalty = Callable[[Any], Tensor | None]
 
 
-def _is_zero(scale: Any) -> bool:
-    return isinstance(scale, numbers.Real) and scale == 0
-
-
-def _penalty(weights: Any, l1: Any, l2: Any, name: str | None) -> Tensor:
-    graph = graph_of([weights])
-    with graph.as_default():
-        weights = convert_to_tensor(weights)
-        l1, l2 = [None if _is_zero(x) else convert_to_tensor(x, weights.dtype) for x in (l1, l2)]
-        return _core.penalty(graph, weights, l1, l2, name)
-
-
 def _contrib(l1: Any, l2: Any, scope: str) -> Penalty:
     def regularizer(weights: Any, name: str | None = None) -> Tensor | None:
-        return None if _is_zero(l1) and _is_zero(l2) else _penalty(weights, l1, l2, name or scope)
+        return None if is_zero(l1) and is_zero(l2) else penalty(weights, l1, l2, name or scope)
 
     return regularizer
 
@@ -86,58 +73,3 @@ def apply_regularization(regularizer: Penalty, weights_list: Any = None) -> Tens
             raise ValueError(f"a regulariser must give a scalar, not shape {total.shape}")
         add_to_collection(GraphKeys.REGULARIZATION_LOSSES, total)
     return total
-
-
-@export("keras.regularizers.Regularizer")
-class Regularizer:
-    def __call__(self, x: Any) -> Any:
-        return 0.0
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Any:
-        return cls(**config)
-
-
-@export("keras.regularizers.L1L2")
-class L1L2(Regularizer):
-    def __init__(self, l1: float | None = 0.0, l2: float | None = 0.0) -> None:
-        self.l1, self.l2 = float(l1 or 0), float(l2 or 0)
-        if not math.isfinite(self.l1 + self.l2):
-            raise ValueError(f"a regulariser's scales must be finite, not {l1} and {l2}")
-
-    def __call__(self, x: Any) -> Tensor:
-        return _penalty(x, self.l1, 2 * self.l2, None)
-
-    def get_config(self) -> dict[str, float]:
-        return {"l1": self.l1, "l2": self.l2}
-
-
-def _keras_scale(given: float | None, old: dict[str, Any]) -> float:
-    """TensorFlow 1 called the one argument `l`."""
-    if set(old) - {"l"}:
-        raise TypeError(f"Argument(s) not recognized: {old}")
-    scale = old.get("l", given)
-    return 0.01 if scale is None else scale
-
-
-@export("keras.regularizers.L1", "keras.regularizers.l1")
-class L1(L1L2):
-    def __init__(self, l1: float | None = 0.01, **kwargs: Any) -> None:
-        super().__init__(l1=_keras_scale(l1, kwargs))
-
-    def get_config(self) -> dict[str, float]:
-        return {"l1": self.l1}
-
-
-@export("keras.regularizers.L2", "keras.regularizers.l2")
-class L2(L1L2):
-    def __init__(self, l2: float | None = 0.01, **kwargs: Any) -> None:
-        super().__init__(l2=_keras_scale(l2, kwargs))
-
-    def get_config(self) -> dict[str, float]:
-        return {"l2": self.l2}
-
-
-@export("keras.regularizers.l1_l2")
-def l1_l2(l1: float = 0.01, l2: float = 0.01) -> L1L2:
-    return L1L2(l1, l2)
