@@ -8,6 +8,7 @@
 
 #include "core/errors.h"
 #include "io/paths.h"
+#include "io/whole_files.h"
 #include "shardloop/checkpoint.h"
 #include "shardloop/file_system.h"
 
@@ -30,7 +31,6 @@ struct CheckpointFileName {
   std::string_view prefix;
   bool is_index = false;
   bool is_next = false;
-  bool is_temporary = false;
 };
 
 std::optional<CheckpointFileName> parse_checkpoint_file(std::string_view name) {
@@ -39,16 +39,21 @@ std::optional<CheckpointFileName> parse_checkpoint_file(std::string_view name) {
     if (found) name.remove_suffix(pattern.size());
     return found;
   };
-  const bool is_temporary = strip(".tmp################");
   const bool is_next = strip(kNextEnding);
   const bool is_index = strip(".index");
   if (!is_index && !strip(".data-#####-of-#####")) return std::nullopt;
-  return CheckpointFileName{name, is_index, is_next, is_temporary};
+  return CheckpointFileName{name, is_index, is_next};
+}
+
+bool is_temporary_of_a_save(std::string_view name) {
+  constexpr std::string_view kEnding = ".tmp################";
+  if (!ends_like(name, kEnding)) return false;
+  name.remove_suffix(kEnding.size());
+  return parse_checkpoint_file(name) || name.ends_with(".meta") || name == kCheckpointStateFile;
 }
 
 std::vector<std::string> names_in_folder(const std::string& folder) {
-  const std::optional<FileInfo> info = files().stat(folder);
-  return info && info->is_folder ? files().list(folder) : std::vector<std::string>();
+  return is_folder(folder) ? files().list(folder) : std::vector<std::string>();
 }
 
 // The paths of the checkpoint's data files: those with their usual names, or those that are next.
@@ -57,8 +62,7 @@ std::vector<std::string> data_files_of(const std::string& prefix, bool next) {
   std::vector<std::string> paths;
   for (const std::string& name : names_in_folder(folder_of(prefix))) {
     const auto parsed = parse_checkpoint_file(name);
-    if (parsed && parsed->prefix == own && !parsed->is_index && !parsed->is_temporary &&
-        parsed->is_next == next) {
+    if (parsed && parsed->prefix == own && !parsed->is_index && parsed->is_next == next) {
       paths.push_back(prefix + name.substr(own.size()));
     }
   }
@@ -137,19 +141,10 @@ void remove_abandoned_files(const std::string& folder) {
   const std::chrono::nanoseconds limit =
       (std::chrono::system_clock::now() - std::chrono::hours(1)).time_since_epoch();
   for (const std::string& name : names_in_folder(folder)) {
-    const auto parsed = parse_checkpoint_file(name);
-    if (!parsed || !parsed->is_temporary) continue;
+    if (!is_temporary_of_a_save(name)) continue;
     const std::string path = join_path(folder, name);
     const std::optional<FileInfo> info = files().stat(path);
     if (info && info->modified_ns < limit.count()) discard_file(path);
-  }
-}
-
-void discard_file(const std::string& path) noexcept {
-  try {
-    files().remove(path);
-  } catch (const std::exception&) {
-    return;
   }
 }
 

@@ -28,9 +28,6 @@ void publish_checkpoint(const std::string& prefix, const std::vector<std::string
 /// Removes what killed writers have left in `folder`, once it has lain untouched for an hour.
 void remove_abandoned_files(const std::string& folder);
 
-/// Removes a file if it can. For tidying up, where a failure would hide a better error.
-void discard_file(const std::string& path) noexcept;
-
 /// Throws NotFoundError with the likely cause, or UnimplementedError for the old format.
 [[noreturn]] void fail_without_checkpoint(const std::string& prefix);
 

@@ -24,8 +24,7 @@ std::unique_ptr<ReadableFile> open_if_present(const std::string& path) {
 // A prefix may have the name of a folder, or end in a slash.
 std::string prefix_meant_by(const std::string& path) {
   if (checkpoint_exists(path)) return path;
-  const std::optional<FileInfo> info = files().stat(path);
-  const auto state = info && info->is_folder ? read_checkpoint_state(path) : std::nullopt;
+  const auto state = is_folder(path) ? read_checkpoint_state(path) : std::nullopt;
   if (!state) io::fail_without_checkpoint(path);
   if (!checkpoint_exists(state->latest)) io::fail_without_checkpoint(state->latest);
   return state->latest;

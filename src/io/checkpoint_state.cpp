@@ -1,13 +1,11 @@
 // The `checkpoint` file: a CheckpointState message as text.
 
-#include <google/protobuf/io/tokenizer.h>
-#include <google/protobuf/text_format.h>
-
 #include <filesystem>
 
 #include "core/log.h"
 #include "core/pause.h"
 #include "io/checkpoint_files.h"
+#include "io/messages.h"
 #include "io/paths.h"
 #include "proto/checkpoint.pb.h"
 #include "shardloop/checkpoint.h"
@@ -17,15 +15,6 @@ namespace shardloop {
 namespace {
 
 constexpr std::uint64_t kMaxStateFileBytes = std::uint64_t{64} << 20U;
-
-class FirstStateError final : public google::protobuf::io::ErrorCollector {
- public:
-  void AddError(int line, int /*column*/, const std::string& message) override {
-    if (text.empty()) text = fmt::format("line {}: {}", line + 1, message);
-  }
-
-  std::string text;
-};
 
 bool lies_within(const std::string& path, const std::string& folder) {
   return io::canonical_path(path).starts_with(io::canonical_path(folder) + "/");
@@ -76,15 +65,8 @@ std::optional<CheckpointState> read_checkpoint_state(const std::string& folder,
          path, fault);
   };
   if (info->size > kMaxStateFileBytes) damaged("it is larger than 64 MiB");
-  std::string text = read_file(path);
-  constexpr std::string_view kOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kOrderMark)) text.erase(0, kOrderMark.size());
-
   proto::CheckpointState message;
-  FirstStateError error;
-  google::protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
-  if (!parser.MergeFromString(text, &message)) damaged(error.text);
+  if (const auto fault = io::merge_message_text(read_file(path), message)) damaged(*fault);
   if (message.model_checkpoint_path().empty()) damaged("it names none");
 
   CheckpointState state{.latest = locate_checkpoint(folder, message.model_checkpoint_path()),
@@ -112,9 +94,7 @@ void write_checkpoint_state(const std::string& folder, const CheckpointState& st
   }
   for (const double time : state.times) message.add_all_model_checkpoint_timestamps(time);
   message.set_last_preserved_timestamp(state.last_preserved);
-  std::string text;
-  google::protobuf::TextFormat::PrintToString(message, &text);
-  replace_file(io::join_path(folder, file), text);
+  replace_file(io::join_path(folder, file), io::message_text(message));
 }
 
 std::optional<std::string> latest_checkpoint(const std::string& folder, const std::string& file) {

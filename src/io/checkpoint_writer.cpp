@@ -7,6 +7,7 @@
 #include "io/checkpoint_files.h"
 #include "io/coding.h"
 #include "io/paths.h"
+#include "io/whole_files.h"
 #include "shardloop/checkpoint.h"
 #include "shardloop/file_system.h"
 

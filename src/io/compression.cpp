@@ -158,6 +158,13 @@ class DeflatingFile final : public WritableFile {
 
 }  // namespace
 
+Compression compression_named(std::string_view name) {
+  if (name.empty()) return Compression::kNone;
+  if (name == "ZLIB") return Compression::kZlib;
+  if (name == "GZIP") return Compression::kGzip;
+  invalid(R"(the compression type must be "", "ZLIB" or "GZIP", not "{}")", name);
+}
+
 bool starts_with_gzip(std::string_view start) { return start.starts_with("\x1f\x8b"); }
 
 bool starts_with_zlib(std::string_view start) {

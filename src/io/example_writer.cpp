@@ -1,7 +1,4 @@
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-
-#include "core/errors.h"
+#include "io/messages.h"
 #include "proto/example.pb.h"
 #include "shardloop/records.h"
 
@@ -21,18 +18,7 @@ std::string serialize_example(const std::map<std::string, FeatureValues>& featur
       feature.mutable_bytes_list()->mutable_value()->Add(strings.begin(), strings.end());
     }
   }
-  const std::size_t size = example.ByteSizeLong();
-  if (size > kMaxRecordBytes) {
-    invalid("an Example of {} bytes is beyond the limit of {}", size, kMaxRecordBytes);
-  }
-  std::string bytes(size, '\0');
-  {
-    google::protobuf::io::ArrayOutputStream array(bytes.data(), static_cast<int>(size));
-    google::protobuf::io::CodedOutputStream stream(&array);
-    stream.SetSerializationDeterministic(true);  // A map's order otherwise differs from run to run.
-    example.SerializeWithCachedSizes(&stream);
-  }
-  return bytes;
+  return io::serialize_message(example);
 }
 
 }  // namespace shardloop

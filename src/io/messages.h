@@ -1,29 +1,28 @@
 #pragma once
 
-#include <google/protobuf/message_lite.h>
-#include <google/protobuf/stubs/logging.h>
+// Protobuf messages to and from bytes and text.
 
+#include <google/protobuf/message.h>
+
+#include <optional>
 #include <string>
 #include <string_view>
-
-#include "core/errors.h"
-#include "shardloop/records.h"
 
 namespace shardloop::io {
 
 /// Whether `bytes` are such a message, which `message` then holds. Prints nothing.
-inline bool parse_message(std::string_view bytes, google::protobuf::MessageLite& message) {
-  const google::protobuf::LogSilencer quiet;
-  return bytes.size() <= kMaxRecordBytes &&
-         message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
-}
+bool parse_message(std::string_view bytes, google::protobuf::MessageLite& message);
 
-/// Throws InvalidArgumentError for a message beyond protobuf's limit of 2 GiB.
-inline std::string serialize_message(const google::protobuf::MessageLite& message) {
-  if (const std::size_t size = message.ByteSizeLong(); size > kMaxRecordBytes) {
-    invalid("a message of {} bytes is beyond the limit of {}", size, kMaxRecordBytes);
-  }
-  return message.SerializeAsString();
-}
+/// Equal messages give the same bytes. Throws InvalidArgumentError beyond protobuf's limit of 2
+/// GiB.
+std::string serialize_message(const google::protobuf::MessageLite& message);
+
+/// Adds the fields of `text` to `message`, and gives the first fault with its line, if there is
+/// one. A byte-order mark is dropped.
+std::optional<std::string> merge_message_text(std::string_view text,
+                                              google::protobuf::Message& message,
+                                              bool skip_unknown = false);
+
+std::string message_text(const google::protobuf::Message& message);
 
 }  // namespace shardloop::io

@@ -53,13 +53,6 @@ WritableFile& unless_closed(const std::unique_ptr<WritableFile>& file) {
 
 }  // namespace
 
-Compression io::compression_named(std::string_view name) {
-  if (name.empty()) return Compression::kNone;
-  if (name == "ZLIB") return Compression::kZlib;
-  if (name == "GZIP") return Compression::kGzip;
-  invalid(R"(the compression type must be "", "ZLIB" or "GZIP", not "{}")", name);
-}
-
 // A record is consumed only once it is known to be sound, so a failure can be tried again.
 struct RecordReader::State {
   std::optional<std::string_view> read() {

@@ -11,6 +11,7 @@
 #include "io/coding.h"
 #include "io/messages.h"
 #include "proto/tensor.pb.h"
+#include "shardloop/records.h"
 
 namespace shardloop::io {
 namespace {

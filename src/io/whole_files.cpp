@@ -1,5 +1,7 @@
 // What is done to whole files, on any file system.
 
+#include "io/whole_files.h"
+
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -33,10 +35,7 @@ void publish_file(const std::string& path, FunctionRef<void(WritableFile&)> fill
     file->close();
     files().rename(temporary, path);
   } catch (const Error& error) {
-    try {
-      files().remove(temporary);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the one to tell.
-    }
+    io::discard_file(temporary);
     io::throw_at_path(error, path);
   }
 }
@@ -61,6 +60,14 @@ void add_matches(const std::string& folder, const std::string& pattern,
 }
 
 }  // namespace
+
+void io::discard_file(const std::string& path) noexcept {
+  try {
+    files().remove(path);
+  } catch (const std::exception&) {
+    return;
+  }
+}
 
 bool is_folder(const std::string& path) {
   const std::optional<FileInfo> info = files().stat(path);

@@ -242,11 +242,14 @@ TEST_F(CheckpointTest, OnlyLongAbandonedFilesAreCleared) {
   const auto fresh = temp.write(data + ".tmp0123456789abcdef", "x");
   const auto stale = temp.write(data + ".tmp1123456789abcdef", "x");
   const auto foreign = temp.write("notes.tmp1123456789abcdef", "x");
-  for (const auto& path : {stale, foreign}) {
+  const auto state = temp.write("checkpoint.tmp1123456789abcdef", "x");
+  const auto meta = temp.write(prefix + ".meta.tmp1123456789abcdef", "x");
+  for (const auto& path : {stale, foreign, state, meta}) {
     std::filesystem::last_write_time(path, last_write_time(path) - std::chrono::hours(2));
   }
   write_checkpoint(prefix, {});
-  EXPECT_TRUE(exists(fresh) && exists(foreign) && !exists(stale));
+  EXPECT_TRUE(exists(fresh) && exists(foreign));
+  EXPECT_FALSE(exists(stale) || exists(state) || exists(meta));
 }
 
 }  // namespace
