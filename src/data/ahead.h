@@ -23,6 +23,8 @@ std::int64_t cpu_count();
 struct Task {
   std::vector<Item> inputs;
   std::int64_t index = 0;  ///< Of the first input.
+  /// What has been made of the first inputs, for work that is tried again.
+  std::vector<Item> done;
   Item item;
   /// Set if the stream ends here instead.
   bool ends = false;

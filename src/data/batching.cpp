@@ -58,9 +58,16 @@ class Gatherer : public Supply {
     }
     task.index = count_ - std::ssize(rows_);
     task.inputs.swap(rows_);
+    task.done.clear();
     rows_.clear();
-    if (!drops_ || std::ssize(task.inputs) == size_) return !task.inputs.empty();
-    context_->dropped_rows += std::ssize(task.inputs);
+    return keeps(std::ssize(task.inputs));
+  }
+
+ protected:
+  // Whether so many rows make a batch. If not, they count as dropped.
+  bool keeps(std::int64_t rows) {
+    if (!drops_ || rows == size_) return rows > 0;
+    context_->dropped_rows += rows;
     return false;
   }
 
@@ -104,15 +111,15 @@ class MapBatch final : public Gatherer {
 
   void work(Task& task, std::int64_t thread, const Patience& patience) override {
     if (!by_batch_.empty() && map_at_once(task, by_batch_[thread], patience)) return;
-    std::vector<Item> rows(task.inputs.size());
-    for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
+    for (std::int64_t i = std::ssize(task.done); i < std::ssize(task.inputs); ++i) {
       patience.check();
-      if (!mapping_->apply(by_row_[thread], task.inputs[i], task.index + i, rows[i], patience)) {
-        task.ends = true;
-        return;
-      }
+      Item row;
+      if (!mapping_->apply(by_row_[thread], task.inputs[i], task.index + i, row, patience)) break;
+      task.done.push_back(std::move(row));
     }
-    task.item = stack_items(rows, mapping_->function->results);
+    const std::vector<Item> rows = std::exchange(task.done, {});
+    task.ends = !keeps(std::ssize(rows));
+    if (!task.ends) task.item = stack_items(rows, mapping_->function->results);
   }
 
  private:

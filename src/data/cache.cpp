@@ -6,6 +6,7 @@
 #include "data/items.h"
 #include "io/paths.h"
 #include "io/tensor_proto.h"
+#include "io/whole_files.h"
 #include "shardloop/file_system.h"
 
 namespace shardloop {
@@ -63,22 +64,24 @@ class MemoryWriter final : public CacheWriter {
   Items items_;
 };
 
-// The file has a record for each component of each element, and gets its name once it is whole.
+// The first record of a cache's file. Its first number is the version of the format.
+std::string cache_heading(const Stage& input) {
+  return fmt::format("shardloop cache 1, components: {}", input.specs.size());
+}
+
+// Then comes a TensorProto for each component of each element. The file gets its name once whole.
 class CacheFileWriter final : public CacheWriter {
  public:
   CacheFileWriter(const Stage& input, const Scope& scope, std::string path)
       : CacheWriter(input, scope), path_(std::move(path)), temporary_(io::temporary_name(path_)) {
     std::unique_ptr<WritableFile> file = files().create(temporary_, WriteMode::kCreate);
     file_ = file.get();
-    writer_.emplace(std::move(file));
+    writer_.emplace(std::move(file)).write(cache_heading(input));
   }
 
   ~CacheFileWriter() override {
     writer_.reset();
-    try {
-      if (!published_) files().remove(temporary_);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a leftover is never read.
-    }
+    if (!published_) io::discard_file(temporary_);
   }
 
  private:
@@ -124,7 +127,11 @@ StreamPtr open_memory_cache(const Stage& input, const Scope& scope,
 StreamPtr open_file_cache(const Stage& input, const Scope& scope, const std::string& path) {
   if (input.specs.empty()) invalid("elements without components cannot be cached in a file");
   if (!files().stat(path)) return std::make_unique<CacheFileWriter>(input, scope, path);
-  return stream_of([path, specs = input.specs, reader = RecordReader(path), failed = false](
+  RecordReader reader(path);
+  if (reader.next() != cache_heading(input)) {
+    invalid("{} is the cache of another dataset or a later release, or is none; delete it", path);
+  }
+  return stream_of([path, specs = input.specs, reader = std::move(reader), failed = false](
                        Item& item, const Patience& patience) mutable {
     patience.check();
     if (std::exchange(failed, true)) return false;

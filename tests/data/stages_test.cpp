@@ -164,6 +164,8 @@ TEST(FileCache, AppearsOnlyWhenWhole) {
   EXPECT_EQ(all_of(upto(9).cache(path)), counted(3));
   EXPECT_TRUE(
       refuses({"cache.records", "another dataset"}, [&] { all_of(growing(2).cache(path)); }));
+  const Dataset pairs = Dataset::zip({upto(1), upto(1)});
+  EXPECT_TRUE(refuses({"cache.records", "another dataset"}, [&] { all_of(pairs.cache(path)); }));
 }
 
 }  // namespace

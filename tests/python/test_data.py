@@ -133,6 +133,23 @@ def test_a_time_out_reaches_a_blocked_generator():
         assert session.run(element).tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("drops", [False, True])
+def test_a_map_that_waits_or_runs_out_within_a_batch_loses_no_row(drops):
+    queue = tf.FIFOQueue(9, tf.int32, [[]])
+    rows = Dataset.range(9).map(lambda _: queue.dequeue())
+    batch = rows.batch(2, drops).make_one_shot_iterator().get_next()
+    with tf.Session() as session:
+        session.run(queue.enqueue(1))
+        with pytest.raises(tf.errors.DeadlineExceededError):
+            session.run(batch, options=tf.RunOptions(timeout_in_ms=30))
+        session.run(queue.enqueue_many([[2, 3]]))
+        session.run(queue.close())
+        assert session.run(batch).tolist() == [1, 2]
+        assert drops or session.run(batch).tolist() == [3]
+        with pytest.raises(tf.errors.OutOfRangeError):
+            session.run(batch)
+
+
 def test_python_functions_overlap():
     together = threading.Barrier(3, timeout=10)
 
