@@ -10,7 +10,6 @@
 #include "bytes.h"
 #include "exchange/batch_function.h"
 #include "exchange/model_folder.h"
-#include "exchange/node_view.h"
 #include "exchange/op_signatures.h"
 #include "keyed_variables.h"
 #include "session.h"

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
-#include "core/function_ref.h"
 #include "core/log.h"
 #include "exchange/batch_function.h"
-#include "exchange/expansions.h"
-#include "exchange/file_ops.h"
+#include "exchange/confinement.h"
+#include "exchange/graph_file.h"
 #include "exchange/node_defs.h"
 #include "exchange/op_spellings.h"
 #include "io/tensor_proto.h"
@@ -26,7 +25,6 @@ using graph::Access;
 using graph::Edge;
 using graph::Edges;
 using graph::Node;
-using proto::FunctionDef;
 using proto::NodeDef;
 
 // Up to this version, a placeholder's empty shape meant that it was unknown.
@@ -34,95 +32,9 @@ constexpr int kLastVersionWithoutScalarPlaceholders = 21;
 
 bool is_handle(Edge edge) { return edge.info().dtype == DType::kResource; }
 
-// The nodes at the top of a file or in one function.
-class NodeIndex {
- public:
-  explicit NodeIndex(const NodeDefs& nodes) : nodes_(nodes) {
-    for (const NodeDef& node : nodes) {
-      if (!by_name_.emplace(node.name(), &node).second) {
-        invalid("two nodes are called '{}'", node.name());
-      }
-    }
-  }
-
-  const NodeDef* find(std::string_view input) const {
-    const auto found = by_name_.find(node_name_of(input));
-    return found == by_name_.end() ? nullptr : found->second;
-  }
-
-  std::set<const NodeDef*> closure(const std::vector<std::string>& roots) const {
-    std::set<const NodeDef*> found;
-    std::vector<std::string_view> waiting(roots.begin(), roots.end());
-    while (!waiting.empty()) {
-      const NodeDef* node = find(waiting.back());
-      waiting.pop_back();
-      if (node == nullptr || !found.insert(node).second) continue;
-      waiting.insert(waiting.end(), node->input().begin(), node->input().end());
-    }
-    return found;
-  }
-
-  // Each after its inputs, unless they form a cycle, and otherwise as the file has them.
-  std::vector<const NodeDef*> in_order() const {
-    std::vector<const NodeDef*> order;
-    std::set<const NodeDef*> seen;
-    std::vector<std::pair<const NodeDef*, int>> path;
-    const auto enter = [&](const NodeDef* node) {
-      if (node != nullptr && seen.insert(node).second) path.emplace_back(node, 0);
-    };
-    for (const NodeDef& root : nodes_) {
-      for (enter(&root); !path.empty();) {
-        const NodeDef* node = path.back().first;
-        if (const int next = path.back().second++; next < node->input_size()) {
-          enter(find(node->input(next)));
-        } else {
-          order.push_back(node);
-          path.pop_back();
-        }
-      }
-    }
-    return order;
-  }
-
- private:
-  const NodeDefs& nodes_;
-  std::unordered_map<std::string_view, const NodeDef*> by_name_;
-};
-
-struct ParsedFunction {
-  explicit ParsedFunction(const FunctionDef& function) : def(function), index(function.node_def()) {
-    std::vector<std::string> roots;
-    for (const auto& result : def.ret()) roots.push_back(result.second);
-    for (const auto& effect : def.control_ret()) roots.push_back(effect.second);
-    const std::set<const NodeDef*> needed = index.closure(roots);
-    live = index.in_order();
-    std::erase_if(live, [&](const NodeDef* node) { return !needed.contains(node); });
-  }
-
-  const std::string& source_of_result(int number) const {
-    const std::string& name = def.signature().output_arg(number).name();
-    const auto found = def.ret().find(name);
-    if (found == def.ret().end()) invalid("nothing gives '{}' of {}", name, def.signature().name());
-    return found->second;
-  }
-
-  // Whether a loop with this body leaves the value as it is.
-  bool passes_on(int number) const {
-    const auto& argument = def.signature().input_arg(number);
-    std::string_view source = source_of_result(number);
-    for (std::size_t steps = 0; steps < live.size(); ++steps) {
-      const NodeDef* node = index.find(source);
-      if (node == nullptr || node->op() != "Identity" || node->input_size() == 0) break;
-      source = node->input(0);
-    }
-    return source == argument.name() || argument.type() == proto::DT_RESOURCE;
-  }
-
-  const FunctionDef& def;
-  NodeIndex index;
-  std::vector<const NodeDef*> live;
-  std::optional<TypeNames> lacking;
-};
+[[noreturn]] void refuse_mapping(const std::string& name) {
+  invalid("Attempted to map inputs that were not found in graph_def: {}", name);
+}
 
 // The top of the file, or one call of a function.
 struct ReadBody {
@@ -135,30 +47,28 @@ struct ReadBody {
 class GraphReader {
  public:
   GraphReader(const Graph& graph, const proto::GraphDef& file, const GraphReadOptions& options)
-      : graph_(graph),
-        data_(Access::data(graph)),
-        file_(file),
-        options_(options),
-        top_(file.node()) {
-    for (const FunctionDef& function : file.library().function()) {
-      functions_.try_emplace(function.signature().name(), function);
-    }
-  }
+      : graph_(graph), data_(Access::data(graph)), file_(file), options_(options) {}
 
   ReadGraph read() {
-    const std::vector<const NodeDef*> order = top_.in_order();
-    const std::set<const NodeDef*> saving =
-        downstream(order, [&](const NodeDef& node) { return saves(node); });
-    const std::set<const NodeDef*> needed = needed_nodes(downstream(
-        order, [&](const NodeDef& node) { return saves(node) || is_spared_gradient(node); }));
+    for (const auto& input : options_.inputs) {
+      if (file_.top().find(input.first) == nullptr) refuse_mapping(input.first);
+    }
+    const std::vector<PlannedNode> plan = file_.plan(options_);
     const NameScope root(graph_, "");
-    ReadBody body{&top_, options_.prefix};
+    ReadBody body{&file_.top(), options_.prefix};
     TypeNames left_out;
-    for (const NodeDef* node : order) {
-      if (needed.contains(node)) {
+    for (const auto& [node, needed] : plan) {
+      if (needed) {
         read_node(*node, body);
-      } else if (options_.others != OtherNodes::kLeftOut && !saving.contains(node)) {
+      } else {
         left_out.merge(try_node(*node, body));
+      }
+    }
+    for (const auto& input : options_.inputs) {
+      const auto found = body.nodes.find(node_name_of(input.first));
+      if (found == body.nodes.end() || input.first.starts_with('^')) continue;
+      if (output_number_of(input.first) >= std::ssize(found->second.outputs)) {
+        refuse_mapping(input.first);
       }
     }
     if (!left_out.empty()) {
@@ -168,87 +78,9 @@ class GraphReader {
   }
 
  private:
-  // What is lacking.
-
-  ParsedFunction& function_named(const std::string& name) {
-    const auto found = functions_.find(name);
-    if (found == functions_.end()) invalid("the graph has no function '{}'", name);
-    return found->second;
-  }
-
-  const TypeNames& lacking_in(ParsedFunction& function, int depth) {
-    if (function.lacking) return *function.lacking;
-    expect_depth(depth);
-    TypeNames lacking;
-    for (const NodeDef* node : function.live) lacking.merge(lacking_in(*node, depth + 1));
-    return function.lacking.emplace(std::move(lacking));
-  }
-
-  TypeNames lacking_in(const NodeDef& node, int depth) {
-    if (functions_.contains(node.op())) return lacking_in(function_named(node.op()), depth);
-    TypeNames lacking;
-    if (node.attr().contains(kOwnOpAttr)) return lacking;
-    const OpSpelling spelling = spelling_of(node.op());
-    if (spelling.def == nullptr && spelling.kind == OpKind::kPlain) lacking.insert(node.op());
-    for (const auto& attr : node.attr()) {
-      const auto found = functions_.find(attr.second.func().name());
-      if (attr.first.starts_with('_') || found == functions_.end()) continue;
-      lacking.merge(TypeNames(lacking_in(found->second, depth)));
-    }
-    return lacking;
-  }
-
-  static void expect_depth(int depth) {
-    if (depth <= kMaxCallDepth) return;
-    invalid("functions call themselves, or nest more than {} deep", kMaxCallDepth);
-  }
-
-  // The nodes that are `chosen`, and all that depend on them.
-  std::set<const NodeDef*> downstream(const std::vector<const NodeDef*>& order,
-                                      FunctionRef<bool(const NodeDef&)> chosen) {
-    std::set<const NodeDef*> found;
-    const auto follows = [&](const std::string& input) { return found.contains(top_.find(input)); };
-    for (const NodeDef* node : order) {
-      if (chosen(*node) || std::ranges::any_of(node->input(), follows)) found.insert(node);
-    }
-    return found;
-  }
-
-  bool saves(const NodeDef& node) { return std::ranges::any_of(lacking_in(node, 0), is_saving_op); }
-
-  bool is_spared_gradient(const NodeDef& node) {
-    return options_.others == OtherNodes::kNeededButForGradients &&
-           ("/" + node.name()).find("/gradients") != std::string::npos &&
-           !lacking_in(node, 0).empty();
-  }
-
-  std::set<const NodeDef*> needed_nodes(const std::set<const NodeDef*>& spared) {
-    std::vector<std::string> roots = options_.needed;
-    for (const std::string& name : roots) {
-      if (top_.find(name) == nullptr) invalid("'{}' is not found in the graph", name);
-    }
-    for (const auto& input : options_.inputs) {
-      if (top_.find(input.first) != nullptr) continue;
-      invalid("Attempted to map inputs that were not found in graph_def: {}", input.first);
-    }
-    for (const NodeDef& node : file_.node()) {
-      const bool wanted =
-          options_.others <= OtherNodes::kNeededButForGradients && !spared.contains(&node);
-      if (wanted) roots.push_back(node.name());
-    }
-    std::set<const NodeDef*> needed = top_.closure(roots);
-    TypeNames lacking;
-    for (const NodeDef* node : needed) lacking.merge(lacking_in(*node, 0));
-    if (!lacking.empty()) {
-      fail(ErrorCode::kUnimplemented,
-           "the graph needs ops that Shardloop lacks or will not load: {}", listed(lacking));
-    }
-    return needed;
-  }
-
   // Gives the ops that are to blame if the node cannot be built.
   TypeNames try_node(const NodeDef& node, ReadBody& body) {
-    TypeNames lacking = lacking_in(node, 0);
+    TypeNames lacking = file_.lacking_in(node);
     const auto built = [&](const std::string& in) { return body.nodes.contains(node_name_of(in)); };
     if (!lacking.empty() || !std::ranges::all_of(node.input(), built)) return lacking;
     try {
@@ -269,7 +101,7 @@ class GraphReader {
       if (data_.nodes_by_name.contains(name)) return true;
       if (is_own && name == wanted) return false;
       const std::string& prefix = options_.prefix;
-      return name.starts_with(prefix) && top_.find(name.substr(prefix.size())) != nullptr;
+      return name.starts_with(prefix) && file_.top().find(name.substr(prefix.size())) != nullptr;
     };
     std::string name = wanted;
     while (is_taken(name)) name = fmt::format("{}_{}", wanted, ++suffixes_[wanted]);
@@ -300,8 +132,8 @@ class GraphReader {
     const NodeDef* node = body.index->find(input);
     if (first == last || node == nullptr) return position;
     const std::string name = input.substr(first + 1, last - first - 1);
-    if (functions_.contains(node->op())) {
-      for (const auto& output : function_named(node->op()).def.signature().output_arg()) {
+    if (file_.has_function(node->op())) {
+      for (const auto& output : file_.function(node->op()).def.signature().output_arg()) {
         if (output.name() == name) return position;
         ++position;
       }
@@ -317,13 +149,19 @@ class GraphReader {
 
   Edge edge_of(const std::string& input, const ReadBody& body) {
     const std::int64_t position = position_of(input, body);
-    if (body.depth == 0 && !options_.inputs.empty()) {
-      const auto given = options_.inputs.find(fmt::format("{}:{}", node_name_of(input), position));
-      if (given != options_.inputs.end()) return Access::edge(given->second);
-    }
     const Edges& outputs = source_of(input, body).outputs;
     if (position >= std::ssize(outputs)) invalid("there is no output '{}'", input);
-    return outputs[position];
+    const Edge own = outputs[position];
+    if (body.depth > 0 || options_.inputs.empty()) return own;
+    const auto given = options_.inputs.find(fmt::format("{}:{}", node_name_of(input), position));
+    if (given == options_.inputs.end()) return own;
+    const Edge mapped = Access::edge(given->second);
+    // A reference variable and its value may stand for each other.
+    if (!is_handle(own) && !is_handle(mapped) && mapped.info().dtype != own.info().dtype) {
+      invalid("its input '{}' is {}, but is mapped to {}, which is {}", input, own.info().dtype,
+              mapped.name(), mapped.info().dtype);
+    }
+    return mapped;
   }
 
   // Nodes.
@@ -382,8 +220,10 @@ class GraphReader {
       return all_of(add_node(data_, ops::find_op("Const"), {},
                              {{"value", Tensor::scalar(path->second)}}, own_name(node, body)));
     }
-    if (functions_.contains(node.op())) return build_call(node, node.op(), inputs, body);
-    if (node.attr().contains(kOwnOpAttr)) return build_own(node, inputs, body);
+    if (file_.has_function(node.op())) return build_call(node, node.op(), inputs, body);
+    if (const graph::OpDef* own = own_op_of(node)) {
+      return all_of(add_node(data_, *own, inputs, own_attrs_for(node, *own), own_name(node, body)));
+    }
     const OpSpelling spelling = spelling_of(node.op());
     switch (spelling.kind) {
       case OpKind::kCall: return build_call(node, attr_of(node, "f").func().name(), inputs, body);
@@ -450,8 +290,8 @@ class GraphReader {
       if (constant_bytes_ > kMaxConstantBytes) {
         fail(ErrorCode::kResourceExhausted, "the constants hold over {} bytes", kMaxConstantBytes);
       }
-    } else if (node.op() == "Placeholder" && file_.versions().producer() > 0 &&
-               file_.versions().producer() <= kLastVersionWithoutScalarPlaceholders &&
+    } else if (node.op() == "Placeholder" && file_.version() > 0 &&
+               file_.version() <= kLastVersionWithoutScalarPlaceholders &&
                attr_of(node, "shape").shape().dim_size() == 0) {
       attrs.erase("shape");
     }
@@ -517,43 +357,32 @@ class GraphReader {
     }
   }
 
-  ReadNode build_own(const NodeDef& node, const Edges& inputs, const ReadBody& body) {
-    const std::string& type = attr_of(node, kOwnOpAttr).s();
-    if (!has_expansion(type)) fail(ErrorCode::kUnimplemented, "'{}' cannot be loaded", type);
-    const graph::OpDef& def = ops::find_op(type);
-    Attrs attrs;
-    for (const graph::AttrDef& attr : def.attrs) {
-      const auto found = node.attr().find(fmt::format("_{}", attr.name));
-      if (found != node.attr().end()) {
-        attrs.emplace(attr.name, attr_from_proto(found->second, attr.value));
-      }
-    }
-    return all_of(add_node(data_, def, inputs, std::move(attrs), own_name(node, body)));
-  }
-
   // Functions.
 
   ReadNode inline_function(const std::string& name, const Edges& arguments, const NodeDef& caller,
                            const ReadBody& outer) {
-    const ParsedFunction& function = function_named(name);
+    const ParsedFunction& function = file_.function(name);
     const proto::OpDef& signature = function.def.signature();
     if (signature.input_arg_size() != std::ssize(arguments)) {
       invalid("{} takes {} inputs, not {}", name, signature.input_arg_size(), arguments.size());
     }
-    expect_depth(outer.depth);
+    expect_call_depth(outer.depth);
     ReadBody body{&function.index, outer.prefix + caller.name() + "/", outer.depth + 1};
     for (int i = 0; i < signature.input_arg_size(); ++i) {
       body.nodes[signature.input_arg(i).name()] = {{arguments[i]}, {}};
     }
     for (const NodeDef* node : function.live) read_node(*node, body);
     ReadNode made;
+    const auto await = [&](const std::string& source) {
+      for (Node* op : source_of(source, body).ops) {
+        if (op->def->form != graph::Form::kVariable) made.ops.push_back(op);
+      }
+    };
     for (int i = 0; i < signature.output_arg_size(); ++i) {
       made.outputs.push_back(edge_of(function.source_of_result(i), body));
+      if (is_handle(made.outputs.back())) await(function.source_of_result(i));
     }
-    for (const auto& effect : function.def.control_ret()) {
-      const std::vector<Node*>& ops = source_of(effect.second, body).ops;
-      made.ops.insert(made.ops.end(), ops.begin(), ops.end());
-    }
+    for (const auto& effect : function.def.control_ret()) await(effect.second);
     return made;
   }
 
@@ -585,7 +414,7 @@ class GraphReader {
 
   // What the body leaves alone is captured, so variables stay variables and constants constant.
   ReadNode build_while(const NodeDef& node, const Edges& inputs, const ReadBody& body) {
-    const ParsedFunction& step = function_named(attr_of(node, "body").func().name());
+    const ParsedFunction& step = file_.function(attr_of(node, "body").func().name());
     const int count = static_cast<int>(inputs.size());
     if (step.def.signature().input_arg_size() != count ||
         step.def.signature().output_arg_size() != count) {
@@ -617,7 +446,14 @@ class GraphReader {
     graph::Region& next = ops::build_region(graph_, params, [&](const std::vector<Value>& values) {
       const Results all = call("body", values);
       Results results({}, all.ops);
-      for (const int i : carried) results.values.push_back(all[i]);
+      for (int i = 0; i < count; ++i) {
+        if (std::ranges::binary_search(carried, i)) {
+          results.values.push_back(all[i]);
+        } else if (Access::edge(all[i]) != inputs[i]) {
+          if (is_handle(inputs[i])) fail(ErrorCode::kUnimplemented, "its body swaps variables");
+          results.ops.push_back(all[i].op());  // It may be all that waits for an effect.
+        }
+      }
       return results;
     });
     // The loop takes the node's name if its outputs are numbered as the file's are.
@@ -627,8 +463,13 @@ class GraphReader {
         in_place ? own_name(node, body) : claim_name(body.prefix + node.name() + "/While", false));
     ReadNode made{inputs, {&loop}};
     for (int i = 0; i < std::ssize(carried); ++i) made.outputs[carried[i]] = {&loop, i};
-    if (in_place) return made;
-    return pass_on(made.outputs, node, body);
+    if (!in_place) return pass_on(made.outputs, node, body);
+    // What it left alone is still given only once it has run.
+    const ControlDependencies after(graph_, {Access::operation(loop)});
+    for (Edge& output : std::span(made.outputs).subspan(carried.size())) {
+      if (!is_handle(output)) output = {&add_helper("Identity", {output}, {}, node, body), 0};
+    }
+    return made;
   }
 
   ReadNode build_batched(const NodeDef& node, const Edges& inputs, const ReadBody& body) {
@@ -653,10 +494,8 @@ class GraphReader {
 
   Graph graph_;
   graph::GraphData& data_;
-  const proto::GraphDef& file_;
+  GraphFile file_;
   const GraphReadOptions& options_;
-  NodeIndex top_;
-  std::map<std::string, ParsedFunction> functions_;
   std::map<std::string, Node*> variables_;
   std::map<std::string, std::string> tables_;
   std::unordered_map<std::string, int> suffixes_;

@@ -7,11 +7,11 @@
 #include <unordered_set>
 #include <utility>
 
-#include "core/dtypes.h"
 #include "core/errors.h"
 #include "exchange/batch_function.h"
 #include "exchange/expansions.h"
 #include "exchange/node_defs.h"
+#include "exchange/op_spellings.h"
 #include "ops/control_flow.h"
 
 namespace shardloop::exchange {
@@ -24,7 +24,6 @@ using graph::Node;
 using graph::Region;
 using proto::NodeDef;
 
-constexpr int kProducerVersion = 1645;  // TensorFlow 2.15's.
 constexpr std::int64_t kLargeConstantElements = std::int64_t{1} << 18U;
 
 bool is_reference_write(const Node& node) {
@@ -70,65 +69,6 @@ std::unordered_set<const Node*> with_dependencies(const std::vector<Node*>& root
     std::ranges::for_each(node.control_inputs, visit);
   }
   return found;
-}
-
-// Sets the attributes that give the types of the inputs and the lengths of their lists. Gives the
-// types that TensorFlow wants, which is stricter than we are about the width of an index.
-std::vector<DType> describe_inputs(NodeDef& def, const OpSignature& signature,
-                                   std::vector<DType> dtypes) {
-  const auto is_open = [&](const Argument& one) {
-    return one.is_list() && !def.attr().contains(one.mixed ? one.type : one.count);
-  };
-  std::int64_t rest = std::ssize(dtypes);
-  for (const Argument& one : signature.inputs) rest -= is_open(one) ? 0 : length_of(one, def);
-  // Where several lists are open, they have one length.
-  rest /= std::max<std::int64_t>(std::ranges::count_if(signature.inputs, is_open), 1);
-  std::vector<const Argument*> arguments;
-  for (const Argument& one : signature.inputs) {
-    const std::int64_t length = is_open(one) ? rest : length_of(one, def);
-    const auto next = dtypes.begin() + std::ssize(arguments);
-    ensure(length >= 0 && length <= dtypes.end() - next, "a node fits its signature");
-    if (!one.count.empty()) set_attr(def, one.count, length);
-    if (one.mixed) {
-      set_attr(def, one.type, std::vector<DType>(next, next + length));
-    } else if (!one.type.empty() && length > 0 &&
-               attr_of(def, one.type).type() != proto::DT_INT64) {
-      set_attr(def, one.type, *next);
-    }
-    arguments.insert(arguments.end(), length, &one);
-  }
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (!is_index(dtypes[i])) continue;
-    const bool wide = attr_of(def, arguments[i]->type).type() == proto::DT_INT64;
-    dtypes[i] = arguments[i]->index_type.value_or(wide ? DType::kInt64 : dtypes[i]);
-  }
-  return dtypes;
-}
-
-void describe_outputs(NodeDef& def, const OpSignature& signature, const Node& node) {
-  std::int64_t index = 0;
-  for (const Argument& one : signature.outputs) {
-    const bool open = !one.mixed && !one.type.empty() && !def.attr().contains(one.type);
-    if (open && index < std::ssize(node.outputs)) {
-      set_attr(def, one.type, node.outputs[index]->dtype);
-    }
-    index += length_of(one, def);
-  }
-}
-
-void copy_attrs(const Node& node, NodeDef& def) {
-  for (const auto& [name, value] : node.attrs) {
-    const auto* numbers = std::get_if<Dims>(&value);
-    const bool unset = numbers != nullptr && numbers->empty();
-    const bool ours = name == "cell" || (def.op() == "Rank" && name == "out_type") ||
-                      (def.op() == "MaxPoolGradGrad" && name == "explicit_paddings");
-    if (ours || (unset && name == "bad_color")) continue;
-    if (name == "bad_color" && numbers != nullptr) {
-      set_attr(def, name, Tensor::of(std::vector<std::uint8_t>(numbers->begin(), numbers->end())));
-    } else {
-      set_attr(def, name, value);
-    }
-  }
 }
 
 // Whether the program has said more of a shape than follows from the inputs.
@@ -197,7 +137,7 @@ class GraphWriter {
         write_node(*node, top);
       }
     }
-    out_.mutable_versions()->set_producer(kProducerVersion);
+    out_.mutable_versions()->set_producer(kGraphVersion);
   }
 
  private:
@@ -501,8 +441,7 @@ class GraphWriter {
 
   NodeDef& write_expanded(const Node& node, WrittenBody& body) {
     NodeDef& def = write_call(node, *expansions_.at(&node), body);
-    set_attr(def, kOwnOpAttr, std::string(node.def->name));
-    for (const auto& [name, value] : node.attrs) set_attr(def, "_" + name, value);
+    mark_own_op(node, def);
     return def;
   }
 

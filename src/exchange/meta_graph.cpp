@@ -1,13 +1,11 @@
 #include "exchange/meta_graph.h"
 
-#include <google/protobuf/text_format.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
 
-#include "exchange/file_ops.h"
 #include "exchange/node_defs.h"
+#include "exchange/restore_op.h"
 #include "graph/build.h"
 #include "graph/scopes.h"
 #include "io/messages.h"
@@ -300,6 +298,17 @@ SavedState restored_by(const Operation& restore) {
   return saved;
 }
 
+std::string node_view_bytes(const Operation& op) {
+  proto::NodeDef def;
+  def.set_name(std::string(op.name()));
+  def.set_op(std::string(op.type()));
+  for (const auto& [name, value] : op.attrs()) {
+    if (std::holds_alternative<std::shared_ptr<const graph::Attachment>>(value)) continue;
+    set_attr(def, name, value);
+  }
+  return io::serialize_message(def);
+}
+
 std::string graph_def_bytes(const Graph& graph, const GraphWriteOptions& options) {
   proto::GraphDef def;
   write_graph(graph, options, def);
@@ -309,9 +318,7 @@ std::string graph_def_bytes(const Graph& graph, const GraphWriteOptions& options
 std::string graph_def_text(const Graph& graph, const GraphWriteOptions& options) {
   proto::GraphDef def;
   write_graph(graph, options, def);
-  std::string text;
-  google::protobuf::TextFormat::PrintToString(def, &text);
-  return text;
+  return io::message_text(def);
 }
 
 std::string meta_graph_bytes(const Graph& graph, std::string_view rest, const SavedState& saved,

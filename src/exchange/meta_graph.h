@@ -59,4 +59,8 @@ ReadGraph read_meta_graph(const Graph& graph, std::string_view bytes,
                           const GraphReadOptions& options);
 void parse_meta_graph(std::string_view bytes, proto::MetaGraphDef& meta);
 
+/// A serialised NodeDef with the op's name, type and attributes as they are in its graph, for a
+/// program to look at. A file may spell the op otherwise.
+std::string node_view_bytes(const Operation& op);
+
 }  // namespace shardloop::exchange

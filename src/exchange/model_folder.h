@@ -25,6 +25,8 @@ namespace shardloop::exchange {
 /// The prefix of the checkpoint in a model's folder.
 std::string variables_prefix(const std::string& folder);
 
+Tags tags_of(const proto::MetaGraphDef& meta);
+
 /// Builds a model in a temporary folder beside its own, which goes unless it is published.
 class ModelWriter {
  public:

@@ -8,8 +8,6 @@
 
 #include "core/dtypes.h"
 #include "core/tensors.h"
-#include "exchange/node_view.h"
-#include "io/messages.h"
 #include "io/tensor_proto.h"
 
 namespace shardloop::exchange {
@@ -152,17 +150,6 @@ std::int64_t output_number_of(std::string_view input) {
     invalid("'{}' is not the name of a tensor", input);
   }
   return number;
-}
-
-std::string node_view_bytes(const Operation& op) {
-  proto::NodeDef def;
-  def.set_name(std::string(op.name()));
-  def.set_op(std::string(op.type()));
-  for (const auto& [name, value] : op.attrs()) {
-    if (std::holds_alternative<std::shared_ptr<const graph::Attachment>>(value)) continue;
-    set_attr(def, name, value);
-  }
-  return io::serialize_message(def);
 }
 
 }  // namespace shardloop::exchange

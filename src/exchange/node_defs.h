@@ -13,9 +13,8 @@
 
 namespace shardloop::exchange {
 
-/// TensorFlow ignores attributes that begin with an underscore. This one marks a call of a function
-/// that stands for an op of our own, whose attributes it also has, with an underscore in front.
-inline constexpr const char* kOwnOpAttr = "_shardloop_op";
+/// The version of the GraphDefs that we write, and the latest that we read: TensorFlow 2.15's.
+inline constexpr int kGraphVersion = 1645;
 /// On a resource variable that was a reference variable.
 inline constexpr const char* kReferenceAttr = "_shardloop_reference";
 /// The ending of the node that does the writing for an `Assign`, which itself becomes a read.

@@ -4,13 +4,17 @@
 #include <map>
 #include <set>
 
+#include "core/dtypes.h"
 #include "core/errors.h"
-#include "exchange/file_ops.h"
+#include "exchange/expansions.h"
 #include "exchange/node_defs.h"
+#include "exchange/restore_op.h"
 #include "ops/table.h"
 
 namespace shardloop::exchange {
 namespace {
+
+constexpr const char* kOwnOpAttr = "_shardloop_op";
 
 std::string current_name(const std::string& type) {
   static const std::map<std::string_view, std::string_view> renamed{
@@ -133,6 +137,84 @@ Attrs attrs_for(const proto::NodeDef& node, const OpSpelling& spelling) {
     } else if (!spelling.signature->implies(name) && !is_harmless_attr(name) &&
                !is_implied_value(name, entry.second) && spelling.def->name != "Identity") {
       fail(ErrorCode::kUnimplemented, "this value of the attribute '{}' is not supported", name);
+    }
+  }
+  return attrs;
+}
+
+std::vector<DType> describe_inputs(proto::NodeDef& def, const OpSignature& signature,
+                                   std::vector<DType> dtypes) {
+  const auto is_open = [&](const Argument& one) {
+    return one.is_list() && !def.attr().contains(one.mixed ? one.type : one.count);
+  };
+  std::int64_t rest = std::ssize(dtypes);
+  for (const Argument& one : signature.inputs) rest -= is_open(one) ? 0 : length_of(one, def);
+  // Where several lists are open, they have one length.
+  rest /= std::max<std::int64_t>(std::ranges::count_if(signature.inputs, is_open), 1);
+  std::vector<const Argument*> arguments;
+  for (const Argument& one : signature.inputs) {
+    const std::int64_t length = is_open(one) ? rest : length_of(one, def);
+    const auto next = dtypes.begin() + std::ssize(arguments);
+    ensure(length >= 0 && length <= dtypes.end() - next, "a node fits its signature");
+    if (!one.count.empty()) set_attr(def, one.count, length);
+    if (one.mixed) {
+      set_attr(def, one.type, std::vector<DType>(next, next + length));
+    } else if (!one.type.empty() && length > 0 &&
+               attr_of(def, one.type).type() != proto::DT_INT64) {
+      set_attr(def, one.type, *next);
+    }
+    arguments.insert(arguments.end(), length, &one);
+  }
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!is_index(dtypes[i])) continue;
+    const bool wide = attr_of(def, arguments[i]->type).type() == proto::DT_INT64;
+    dtypes[i] = arguments[i]->index_type.value_or(wide ? DType::kInt64 : dtypes[i]);
+  }
+  return dtypes;
+}
+
+void describe_outputs(proto::NodeDef& def, const OpSignature& signature, const graph::Node& node) {
+  std::int64_t index = 0;
+  for (const Argument& one : signature.outputs) {
+    const bool open = !one.mixed && !one.type.empty() && !def.attr().contains(one.type);
+    if (open && index < std::ssize(node.outputs)) {
+      set_attr(def, one.type, node.outputs[index]->dtype);
+    }
+    index += length_of(one, def);
+  }
+}
+
+void copy_attrs(const graph::Node& node, proto::NodeDef& def) {
+  for (const auto& [name, value] : node.attrs) {
+    const auto* numbers = std::get_if<Dims>(&value);
+    const bool unset = numbers != nullptr && numbers->empty();
+    const bool ours = name == "cell" || (def.op() == "Rank" && name == "out_type") ||
+                      (def.op() == "MaxPoolGradGrad" && name == "explicit_paddings");
+    if (ours || (unset && name == "bad_color")) continue;
+    if (name == "bad_color" && numbers != nullptr) {
+      set_attr(def, name, Tensor::of(std::vector<std::uint8_t>(numbers->begin(), numbers->end())));
+    } else {
+      set_attr(def, name, value);
+    }
+  }
+}
+
+void mark_own_op(const graph::Node& node, proto::NodeDef& call) {
+  set_attr(call, kOwnOpAttr, std::string(node.def->name));
+  for (const auto& [name, value] : node.attrs) set_attr(call, "_" + name, value);
+}
+
+const graph::OpDef* own_op_of(const proto::NodeDef& call) {
+  const std::string& type = attr_of(call, kOwnOpAttr).s();
+  return has_expansion(type) ? &ops::find_op(type) : nullptr;
+}
+
+Attrs own_attrs_for(const proto::NodeDef& call, const graph::OpDef& def) {
+  Attrs attrs;
+  for (const graph::AttrDef& attr : def.attrs) {
+    const auto found = call.attr().find(fmt::format("_{}", attr.name));
+    if (found != call.attr().end()) {
+      attrs.emplace(attr.name, attr_from_proto(found->second, attr.value));
     }
   }
   return attrs;

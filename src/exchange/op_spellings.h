@@ -1,13 +1,14 @@
 #pragma once
 
-// Which of our ops does the work of one in a file, and with what attributes.
+// Between one op in a file and one of ours: which it is, and with what attributes.
 
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "exchange/op_signatures.h"
-#include "graph/op_def.h"
+#include "graph/node.h"
 
 namespace shardloop::proto {
 class NodeDef;
@@ -36,5 +37,24 @@ Attrs attrs_for(const proto::NodeDef& node, const OpSpelling& spelling);
 
 /// Whether the op stands for a table, queue or reader, whose handle is a string here.
 bool gives_named_handle(std::string_view type);
+
+/// Sets the attributes that give the types of the inputs and the lengths of their lists. Gives the
+/// types that TensorFlow wants, which is stricter than we are about the width of an index.
+std::vector<DType> describe_inputs(proto::NodeDef& def, const OpSignature& signature,
+                                   std::vector<DType> dtypes);
+/// Sets those that only the outputs tell.
+void describe_outputs(proto::NodeDef& def, const OpSignature& signature, const graph::Node& node);
+/// Sets the node's own, as far as TensorFlow has them.
+void copy_attrs(const graph::Node& node, proto::NodeDef& def);
+
+// An op that TensorFlow lacks is written as a call of a function. The call also holds the op's name
+// and attributes, with an underscore in front so that TensorFlow ignores them. Stored files depend
+// on those: an op that comes to mean something else needs a new name, and then the old files'
+// functions are used.
+
+void mark_own_op(const graph::Node& node, proto::NodeDef& call);
+/// Null unless `call` is marked with an op that we have.
+const graph::OpDef* own_op_of(const proto::NodeDef& call);
+Attrs own_attrs_for(const proto::NodeDef& call, const graph::OpDef& def);
 
 }  // namespace shardloop::exchange

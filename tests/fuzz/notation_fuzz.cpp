@@ -4,7 +4,7 @@
 
 #include "backend/pjrt/plugins.h"
 #include "dist/task.h"
-#include "exchange/file_ops.h"
+#include "exchange/restore_op.h"
 #include "fuzz/target.h"
 #include "io/paths.h"
 #include "ops/hash_table.h"

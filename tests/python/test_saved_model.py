@@ -70,6 +70,25 @@ def test_a_loaded_model_gives_the_same_bits(name, tmp_path):
     np.testing.assert_array_equal(call(tmp_path / "model", x=X)["y"], session.run(y, {x: X}))
 
 
+@pytest.mark.parametrize("name", ["gru", "map"])
+def test_an_own_op_that_is_unknown_is_loaded_as_its_function(name):
+    x = tf.placeholder(tf.float32, [None, 3], "x")
+    y = MODELS[name](x)
+    session = tf.Session()
+    session.run(tf.global_variables_initializer())
+    written = tf.get_default_graph().as_graph_def().SerializeToString()
+    assert b"_shardloop_op" in written
+    unknown = written.replace(b"Recurrence", b"Recurrenc2").replace(b"Array", b"Arra2")
+    state = {v.initializer.name: session.run(v) for v in tf.global_variables()}
+    feeds = {v.initial_value.name: state[v.initializer.name] for v in tf.global_variables()}
+    with tf.Graph().as_default(), tf.Session() as other:
+        tf.import_graph_def(tf.GraphDef.FromString(unknown), name="")
+        other.run(list(state), feeds)
+        found = other.run(y.name.replace("Array", "Arra2"), {"x:0": X})
+    # The kernel and the loop add numbers below 1 in different orders.
+    np.testing.assert_allclose(found, session.run(y, {x: X}), rtol=0, atol=1e-6)
+
+
 def test_assets_move_with_the_model(tmp_path):
     (tmp_path / "words.txt").write_text("a\nb\n")
     words = tf.placeholder(tf.string, [None])
@@ -166,6 +185,10 @@ def test_a_damaged_model_is_an_os_error(tmp_path):
     (tmp_path / "saved_model.pb").write_bytes(b"\x12\x7f short")
     with pytest.raises(OSError, match="Cannot parse"):
         loader_impl.parse_saved_model(tmp_path)
+    (tmp_path / "saved_model.pb").unlink()
+    (tmp_path / "saved_model.pbtxt").write_text("meta_graphs {\n  graph_def: 3\n}\n")
+    with pytest.raises(OSError, match="pbtxt: line 2"):
+        loader_impl.parse_saved_model(tmp_path)
 
 
 def test_import_maps_inputs_and_keeps_names_apart(tmp_path):
@@ -177,6 +200,40 @@ def test_import_maps_inputs_and_keeps_names_apart(tmp_path):
     twice, op = tf.import_graph_def(graph_def, {"x:0": once}, ["y:0", "y"])
     assert (once.name, op.name) == ("import/y:0", "import_1/y")
     assert tf.Session().run(twice) == 18
+    assert tf.import_graph_def(graph_def, {"x": once}, ["x:0"]) == [once]
+    with pytest.raises(ValueError, match="not found in graph_def: x:1"):
+        tf.import_graph_def(graph_def, {"x:1": once})
+    with pytest.raises(ValueError, match=r"'x' is float32, but is mapped to .* int32"):
+        tf.import_graph_def(graph_def, {"x": tf.constant(2)})
+
+
+def test_a_graph_for_a_later_reader_is_refused():
+    with pytest.raises(NotImplementedError, match="version 9999"):
+        tf.import_graph_def(tf.GraphDef(versions={"min_consumer": 9999}))
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_loop_keeps_an_effect_that_only_an_unchanged_value_waits_for(place):
+    with tf.Graph().as_default() as source:
+        total = tf.Variable(0.0, name="total", use_resource=True)
+
+        def step(*values):
+            with tf.control_dependencies([total.assign_add(1.0)]):
+                same = tf.identity(values[place])
+            return [same if i == place else values[i] + 1 for i in range(2)]
+
+        ends = tf.while_loop(lambda *values: values[1 - place] < 3, step, [0, 0])
+        with tf.control_dependencies([tf.identity(ends[place])]):
+            tf.identity(total.read_value(), "after")
+    graph_def = source.as_graph_def()
+    for function in graph_def.library.function:
+        function.control_ret.clear()  # TensorFlow 1 lists no effects.
+        if "function_output_2" in function.ret:
+            function.ret["function_output_2"] = "function_input_2"  # Nor does it need our count.
+    tf.import_graph_def(graph_def, name="")
+    with tf.Session() as session:
+        session.run("total/Assign")
+        assert session.run("after:0") == 3
 
 
 @pytest.mark.parametrize("resource", [False, True])

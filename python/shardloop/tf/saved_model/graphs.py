@@ -110,4 +110,5 @@ def import_graph_def(
     read = _core.read_meta_graph(graph, meta.SerializeToString(), prefix, inputs, True)
     if return_elements is None:
         return None
-    return [read.element(text_of(element)) for element in return_elements]
+    names = map(text_of, return_elements)
+    return [inputs[element] if element in inputs else read.element(element) for element in names]

@@ -1,26 +1,13 @@
 #pragma once
 
-// The two ops that only a graph from a file has, and the rule that keeps such a graph in its
-// folder.
+// The rules that keep a model which is not trusted inside its folder.
 
 #include <optional>
 #include <string>
 
 #include "graph/op_def.h"
-#include "shardloop/checkpoint.h"
 
 namespace shardloop::exchange {
-
-/// TensorFlow's RestoreV2.
-const graph::OpDef& restore_op();
-
-/// A part of a tensor, as the ops that save and restore spell it: "4 5 0,2:-".
-struct SliceSpec {
-  TensorPart part;
-  Dims sizes;
-};
-std::optional<SliceSpec> parse_slice_spec(const std::string& text);
-std::string slice_spec_text(const TensorPart& part, const Shape& shape);
 
 /// Gives the paths that it takes, or fails the run if one is not under the attribute "folder".
 const graph::OpDef& within_folder_op();
