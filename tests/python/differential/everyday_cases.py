@@ -71,6 +71,14 @@ for _name in ["int8", "int16", "uint16", "uint32"]:
     cases.op(f"{_name}_arithmetic", narrow_arithmetic, *_pair)
 cases.table(
     narrow_names=lambda: tf.add(tf.constant(1, tf.int16), 2, name="sum").name,
+    narrow_extremes_of_nothing=lambda: [
+        tf.reduce_max(tf.zeros([0], tf.int8)),
+        tf.reduce_min(tf.zeros([0], tf.uint32)),
+    ],
+    narrow_ops_keep_their_type=lambda: [
+        (tf.constant(1, tf.int16) * 2).op.type,
+        tf.clip_by_value(np.int16([-5, 300]), 0, 255),
+    ],
     mixed_widths_fails=lambda: tf.add(tf.constant(1, tf.int16), tf.constant(1)),
 )
 

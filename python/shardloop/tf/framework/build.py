@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardloop import _core
-from shardloop.tf.framework import dtypes, errors
 from shardloop.tf.framework.convert import convert_to_tensor, first_tensor, needs_index_type
 from shardloop.tf.framework.dtypes import DType
 from shardloop.tf.framework.eager import EagerTensor, Executed
@@ -13,18 +12,6 @@ from shardloop.tf.framework.graph import get_default_graph, graph_of
 from shardloop.tf.framework.indexed_slices import IndexedSlices
 from shardloop.tf.framework.scopes import name_scope
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
-
-# These integers have no kernels. The ops below give the same results in a wider type, cast back.
-_WIDER = {
-    **dict.fromkeys([dtypes.int8, dtypes.int16, dtypes.uint16], dtypes.int32),
-    dtypes.uint32: dtypes.int64,
-}
-_KEEP_TYPE = {
-    *("Add", "AddV2", "AddN", "Sub", "Mul", "Neg", "Abs", "Sign", "Square", "Pow", "Div"),
-    *("FloorDiv", "FloorMod", "Maximum", "Minimum", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
-    *("Invert", "Sum", "Prod", "Max", "Min", "Cumsum", "MatMul", "ClipByValue"),
-}
-_COMPARE = {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "ArgMax", "ArgMin"}
 
 
 class _Input(NamedTuple):
@@ -89,23 +76,6 @@ def _execute(op_type: str, inputs: Sequence[Any], attrs: dict[str, Any]) -> list
     return _core.execute(op_type, tensors, attrs)
 
 
-def _in_wider_type(
-    op_type: str, inputs: Sequence[Any], name: str | None, attrs: dict[str, Any]
-) -> Operation | None:
-    """The op, if it is arithmetic on one of the narrow integer types."""
-    narrow = next(filter(None, map(_own_dtype, inputs)), None)
-    if narrow not in _WIDER or not (op_type in _KEEP_TYPE or op_type in _COMPARE):
-        return None
-    entries = _inputs(op_type, len(inputs))
-    pairs = list(zip(_convert(inputs, entries), entries, strict=True))
-    if any(entry.shared and x.dtype.base_dtype is not narrow for x, entry in pairs):
-        return None
-    wide = [op("Cast", x, DstT=_WIDER[narrow]) if entry.shared else x for x, entry in pairs]
-    if op_type in _COMPARE:
-        return add_op(op_type, *wide, name=name, **attrs)
-    return add_op("Cast", op(op_type, *wide, **attrs), DstT=narrow, name=name)
-
-
 def add_op(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any) -> Operation:
     """Adds an op to the graph of its inputs, or else to the default graph; eagerly, runs it.
 
@@ -113,17 +83,9 @@ def add_op(op_type: str, /, *inputs: Any, name: str | None = None, **attrs: Any)
     the type of the tensors that it must agree with. An attribute that is None keeps its default.
     """
     if graph_of(inputs).is_eager:
-        try:
-            return Executed(op_type, _execute(op_type, inputs, attrs))
-        except (TypeError, errors.InvalidArgumentError):
-            if widened := _in_wider_type(op_type, inputs, name, attrs):
-                return widened
-            raise
+        return Executed(op_type, _execute(op_type, inputs, attrs))
     with name_scope(name or op_type, values=inputs) as scope:
         tensors = _convert(inputs, _inputs(op_type, len(inputs)))
-        is_narrow = tensors and tensors[0].dtype.base_dtype in _WIDER
-        if is_narrow and (widened := _in_wider_type(op_type, tensors, scope, attrs)):
-            return widened
         given = {key: value for key, value in attrs.items() if value is not None}
         graph = get_default_graph()
         added = _core.add_op(graph, op_type, tensors, given, scope)
