@@ -7,7 +7,7 @@
 #include "interrupt.h"
 #include "io/coding.h"
 #include "io/compression.h"
-#include "ops/file_ops.h"
+#include "ops/summary_ops.h"
 #include "shardloop/events.h"
 #include "shardloop/file_system.h"
 #include "shardloop/records.h"

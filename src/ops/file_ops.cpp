@@ -1,31 +1,27 @@
 // Ops that read and write whole files.
 
-#include "ops/file_ops.h"
-
 #include <algorithm>
 
 #include "io/paths.h"
-#include "ops/rules.h"
+#include "ops/host_rules.h"
 #include "shardloop/file_system.h"
 
 namespace shardloop::ops {
 namespace {
-
-using FileOpTensors = std::vector<Tensor>;
 
 ValueInfos infer_file_contents(const OpUse& op) {
   op.expect_rank(0, 0);
   return {{DType::kString, {}}};
 }
 
-FileOpTensors write_whole_file(const OpUse& /*op*/, const FileOpTensors& in) {
+Tensors write_whole_file(const OpUse& /*op*/, const Tensors& in) {
   const auto path = in[0].item<std::string>();
   files().make_folders(io::folder_of(path));
   write_file(path, in[1].data<std::string>()[0]);
   return {};
 }
 
-FileOpTensors match_files(const OpUse& /*op*/, const FileOpTensors& in) {
+Tensors match_files(const OpUse& /*op*/, const Tensors& in) {
   std::vector<std::string> paths;
   for (const std::string& pattern : in[0].data<std::string>()) {
     for (std::string& path : glob(pattern)) paths.push_back(std::move(path));
@@ -44,7 +40,7 @@ void define_file_ops(OpTable& table) {
       .inputs = {{"filename", kText}},
       .infer = infer_file_contents,
       .gradient = no_gradient,
-      .host = [](const OpUse& /*op*/, const FileOpTensors& in) -> FileOpTensors {
+      .host = [](const OpUse& /*op*/, const Tensors& in) -> Tensors {
         return {Tensor::scalar(read_file(in[0].item<std::string>()))};
       },
       .effect = true,

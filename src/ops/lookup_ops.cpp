@@ -9,6 +9,7 @@
 #include "graph/type_error.h"
 #include "io/line_reader.h"
 #include "io/text_fields.h"
+#include "ops/handle_ops.h"
 #include "ops/hash_table.h"
 #include "ops/host_rules.h"
 #include "ops/lookup_ops.h"
@@ -70,7 +71,7 @@ void define_table(OpTable& table, std::string_view name, bool changeable, bool s
       .infer = [shaped](const OpUse& op) -> ValueInfos {
         dtype_attr(op, "key_dtype", kTableKeys);
         dtype_attr(op, "value_dtype", kTensors);
-        if (op.attr<std::string>("shared_name").empty()) invalid("a table needs a 'shared_name'");
+        resource_name(op);
         if (shaped && !op.attr<Shape>("value_shape").is_static()) {
           invalid("'value_shape' must be known, but is {}", op.attr<Shape>("value_shape"));
         }
@@ -78,8 +79,7 @@ void define_table(OpTable& table, std::string_view name, bool changeable, bool s
       },
       .gradient = no_gradient,
       .host = [=](const OpUse& op, const Tensors&) -> Tensors {
-        std::string shared = op.attr<std::string>("container");
-        shared += (shared.empty() ? "" : "/") + op.attr<std::string>("shared_name");
+        const std::string shared = resource_name(op);
         const TableKind kind{changeable, op.attr<DType>("key_dtype"), op.attr<DType>("value_dtype"),
                              shaped ? op.attr<Shape>("value_shape") : Shape(), shared};
         return {Tensor::scalar(kind.handle())};
@@ -181,24 +181,7 @@ void define_lookup_ops(OpTable& table) {
   define_table(table, "HashTableV2", false, false);
   define_table(table, "MutableHashTableV2", true, false);
   define_table(table, "MutableHashTableOfTensorsV2", true, true);
-  const auto define = [&](std::string_view name, std::vector<InputDef> inputs,
-                          const graph::InferRule& infer, graph::HostRule host,
-                          std::vector<graph::AttrDef> attrs = {}) {
-    inputs.insert(inputs.begin(), text_input("table_handle"));
-    table.push_back({
-        .name = name,
-        .inputs = std::move(inputs),
-        .attrs = std::move(attrs),
-        .infer =
-            [infer](const OpUse& op) {
-              op.expect_rank(0, 0);
-              return infer(op);
-            },
-        .gradient = no_gradient,
-        .host = std::move(host),
-        .effect = true,
-    });
-  };
+  const HandleUsers define(table, "table_handle");
   const InputDef keys = own_type("keys", kTableKeys);
   const InputDef values = own_type("values", kTensors);
   define(

@@ -6,6 +6,7 @@
 
 #include "core/hosts.h"
 #include "core/stacking.h"
+#include "ops/handle_ops.h"
 #include "ops/host_rules.h"
 #include "ops/tensor_queue.h"
 
@@ -124,29 +125,6 @@ Tensors dequeue_batch(const OpUse& op, const Tensors& in, bool exactly) {
 
 }  // namespace
 
-graph::OpDef handle_op(std::string_view name, std::vector<graph::AttrDef> attrs,
-                       const std::function<void(const OpUse&)>& check,
-                       const std::function<void(const OpUse&, const std::string&)>& start) {
-  attrs.insert(attrs.end(), {{"container", ""}, required("shared_name", "")});
-  return {
-      .name = name,
-      .attrs = std::move(attrs),
-      .infer = [check](const OpUse& op) -> ValueInfos {
-        if (op.attr<std::string>("shared_name").empty()) invalid("it needs a 'shared_name'");
-        check(op);
-        return {{DType::kString, {}}};
-      },
-      .gradient = no_gradient,
-      .host = [start](const OpUse& op, const Tensors&) -> Tensors {
-        std::string handle = op.attr<std::string>("container");
-        handle += (handle.empty() ? "" : "/") + op.attr<std::string>("shared_name");
-        start(op, handle);
-        return {Tensor::scalar(handle)};
-      },
-      .effect = true,
-  };
-}
-
 void define_queue_ops(OpTable& table) {
   define_queue(table, "FIFOQueueV2");
   define_queue(table, "PaddingFIFOQueueV2");
@@ -154,18 +132,7 @@ void define_queue_ops(OpTable& table) {
                {{"min_after_dequeue", std::int64_t{0}},
                 {"seed", std::int64_t{0}},
                 {"seed2", std::int64_t{0}}});
-  const auto define = [&](std::string_view name, std::vector<InputDef> inputs,
-                          graph::InferRule infer, graph::HostRule host,
-                          std::vector<graph::AttrDef> attrs = {}) {
-    inputs.insert(inputs.begin(), text_input("handle"));
-    table.push_back({.name = name,
-                     .inputs = std::move(inputs),
-                     .attrs = std::move(attrs),
-                     .infer = std::move(infer),
-                     .gradient = no_gradient,
-                     .host = std::move(host),
-                     .effect = true});
-  };
+  const HandleUsers define(table, "handle");
   const graph::AttrDef types = required("component_types", std::vector<DType>());
   for (const bool first : {true, false}) {
     define(first ? "QueueEnqueueManyV2" : "QueueEnqueueV2",

@@ -10,6 +10,7 @@
 #include "io/compression.h"
 #include "io/fixed_length_reader.h"
 #include "io/line_reader.h"
+#include "ops/handle_ops.h"
 #include "ops/host_rules.h"
 #include "ops/queue_ops.h"
 #include "ops/tensor_queue.h"
@@ -183,34 +184,26 @@ void define_reader_ops(OpTable& table) {
   define_kind("WholeFileReaderV2", {}, [](const OpUse&) { return open_single_record(true); });
   define_kind("IdentityReaderV2", {}, [](const OpUse&) { return open_single_record(false); });
 
-  const auto define = [&](std::string_view name, std::vector<InputDef> inputs,
-                          const ValueInfos& outputs, graph::HostRule host) {
-    inputs.insert(inputs.begin(), text_input("reader_handle"));
-    table.push_back({
-        .name = name,
-        .inputs = std::move(inputs),
-        .infer =
-            [outputs](const OpUse& op) {
-              for (int i = 0; i < op.input_count(); ++i) op.expect_rank(i, 0);
-              return outputs;
-            },
-        .gradient = no_gradient,
-        .host = std::move(host),
-        .effect = true,
-    });
+  const HandleUsers define(table, "reader_handle");
+  const auto gives = [](const ValueInfos& outputs) {
+    return [outputs](const OpUse& op) {
+      for (int i = 1; i < op.input_count(); ++i) op.expect_rank(i, 0);
+      return outputs;
+    };
   };
   const InputDef names = text_input("queue_handle");
-  define("ReaderReadV2", {names}, ValueInfos(2, {DType::kString, {}}), read_records);
+  define("ReaderReadV2", {names}, gives(ValueInfos(2, {DType::kString, {}})), read_records);
   define("ReaderReadUpToV2", {names, own_type("num_records", kIndices)},
-         ValueInfos(2, {DType::kString, {kUnknown}}), read_records);
-  define("ReaderResetV2", {}, {}, [](const OpUse& op, const Tensors& in) {
+         gives(ValueInfos(2, {DType::kString, {kUnknown}})), read_records);
+  define("ReaderResetV2", {}, no_outputs, [](const OpUse& op, const Tensors& in) {
     reader_of(op, texts(in[0])[0])->reset(op.run());
     return Tensors();
   });
   const auto define_count = [&](std::string_view name, auto count) {
-    define(name, {}, {{DType::kInt64, {}}}, [count](const OpUse& op, const Tensors& in) -> Tensors {
-      return {Tensor::scalar((*reader_of(op, texts(in[0])[0]).*count).load())};
-    });
+    define(name, {}, gives({{DType::kInt64, {}}}),
+           [count](const OpUse& op, const Tensors& in) -> Tensors {
+             return {Tensor::scalar((*reader_of(op, texts(in[0])[0]).*count).load())};
+           });
   };
   define_count("ReaderNumRecordsProducedV2", &QueuedReader::records_done);
   define_count("ReaderNumWorkUnitsCompletedV2", &QueuedReader::files_done);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/dtypes.h"
 #include "ops/host_rules.h"
@@ -27,7 +28,7 @@ Tensor index_vector(const OpUse& op, const Dims& values) {
   return index_tensor(op.attr<DType>("out_idx"), {std::ssize(values)}, values);
 }
 
-std::vector<Tensor> unique(const OpUse& op, const Tensor& x, bool with_counts) {
+Tensors unique(const OpUse& op, const Tensor& x, bool with_counts) {
   std::unordered_map<std::string_view, std::int64_t> groups;
   Dims firsts;
   Dims counts;
@@ -42,15 +43,15 @@ std::vector<Tensor> unique(const OpUse& op, const Tensor& x, bool with_counts) {
     }
     ++counts[group_of[i]];
   }
-  std::vector<Tensor> results{take_rows(x, firsts), index_vector(op, group_of)};
+  Tensors results{take_rows(x, firsts), index_vector(op, group_of)};
   if (with_counts) results.push_back(index_vector(op, counts));
   return results;
 }
 
-std::vector<Tensor> difference(const OpUse& op, const std::vector<Tensor>& in) {
-  std::unordered_map<std::string_view, std::int64_t> removed;
+Tensors difference(const OpUse& op, const Tensors& in) {
+  std::unordered_set<std::string_view> removed;
   for (std::int64_t i = 0; i < in[1].size(); ++i) {
-    if (const auto key = key_of(in[1], i)) removed.emplace(*key, i);
+    if (const auto key = key_of(in[1], i)) removed.insert(*key);
   }
   Dims kept;
   for (std::int64_t i = 0; i < in[0].size(); ++i) {
@@ -66,7 +67,7 @@ ValueInfos infer_partition(const OpUse& op) {
   return ValueInfos(count, {op.dtype(0), with_axis(shape_after(op, 0, 1), 0, kUnknown)});
 }
 
-std::vector<Tensor> partition(const OpUse& op, const std::vector<Tensor>& in) {
+Tensors partition(const OpUse& op, const Tensors& in) {
   std::vector<Dims> rows(op.attr<std::int64_t>("num_partitions"));
   const Dims ids = index_values(in[1]);
   for (std::int64_t i = 0; i < std::ssize(ids); ++i) {
@@ -75,7 +76,7 @@ std::vector<Tensor> partition(const OpUse& op, const std::vector<Tensor>& in) {
     }
     rows[ids[i]].push_back(i);
   }
-  std::vector<Tensor> parts(rows.size());
+  Tensors parts(rows.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     parts[i] = take_rows(in[0], rows[i], shape_after(op, 0, 1));
   }
@@ -114,7 +115,7 @@ ValueInfos infer_stitch(const OpUse& op) {
 }
 
 // Later rows replace earlier ones, and rows that nothing names are zeros.
-std::vector<Tensor> stitch(const OpUse& op, const std::vector<Tensor>& in) {
+Tensors stitch(const OpUse& op, const Tensors& in) {
   const int count = op.input_count() / 2;
   ValueInfos known = op.infos();
   for (int i = 0; i < count; ++i) known[i] = ValueInfo::of(in[i], in[i].size());
@@ -153,8 +154,7 @@ void define_set_ops(OpTable& table) {
               return results;
             },
         .gradient = no_gradient,
-        .host = [=](const OpUse& op,
-                    const std::vector<Tensor>& in) { return unique(op, in[0], with_counts); },
+        .host = [=](const OpUse& op, const Tensors& in) { return unique(op, in[0], with_counts); },
     });
   }
   table.push_back({

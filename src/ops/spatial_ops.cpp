@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/window.h"
-#include "ops/rules.h"
+#include "ops/image_ops.h"
 #include "shardloop/spatial.h"
 
 namespace shardloop {
@@ -111,11 +111,6 @@ Window window_over(const OpUse& op, const Dims& input, Extent size) {
 Shape output_shape(const OpUse& op, const Dims& input, const Window& window,
                    std::int64_t channels) {
   return in_own_format(op, {input[0], window.axes[0].output, window.axes[1].output, channels});
-}
-
-void expect_sizes(const OpUse& op, int input, const Shape& output) {
-  if (op.shape(input).is_compatible_with(output)) return;
-  invalid("'{}' must have shape {}, not {}", op.input_def(input).name, output, op.shape(input));
 }
 
 // What a convolution and its two gradients have in common.
@@ -237,7 +232,7 @@ void define_convolution(OpTable& table, std::string_view forward, std::string_vi
       .inputs = {static_input("input_sizes"), {"filter", kFloats}, {"out_backprop", kFloats}},
       .attrs = attrs,
       .infer = [](const OpUse& op) -> ValueInfos {
-        expect_sizes(op, 2, Convolution(op, op.as_shape(0), op.shape(1)).output());
+        shape_like(op, 2, Convolution(op, op.as_shape(0), op.shape(1)).output());
         Dims dims = image_sizes(op, op.as_shape(0));
         if (dims[0] == kUnknown) dims[0] = image_sizes(op, op.shape(2))[0];
         return {{op.dtype(1), in_own_format(op, dims)}};
@@ -259,7 +254,7 @@ void define_convolution(OpTable& table, std::string_view forward, std::string_vi
       .inputs = {{"input", kFloats}, static_input("filter_sizes"), {"out_backprop", kFloats}},
       .attrs = attrs,
       .infer = [](const OpUse& op) -> ValueInfos {
-        expect_sizes(op, 2, Convolution(op, op.shape(0), op.as_shape(1)).output());
+        shape_like(op, 2, Convolution(op, op.shape(0), op.as_shape(1)).output());
         return {{op.dtype(0), four_sizes(op.as_shape(1), "the filter")}};
       },
       .gradient =
@@ -323,8 +318,8 @@ void define_max_pool_gradient(OpTable& table, bool pools) {
       .infer = [pools](const OpUse& op) -> ValueInfos {
         const Pool pool(op, op.shape(0));
         const Shape input = in_own_format(op, pool.input);
-        expect_sizes(op, 1, pool.output);
-        expect_sizes(op, 2, pools ? input : pool.output);
+        shape_like(op, 1, pool.output);
+        shape_like(op, 2, pools ? input : pool.output);
         return {{op.dtype(0), pools ? pool.output : input}};
       },
       .gradient =
@@ -385,7 +380,7 @@ void define_pools(OpTable& table) {
       .attrs = window_attrs(false, required("ksize", Dims())),
       .infer = [](const OpUse& op) -> ValueInfos {
         const Pool pool(op, op.as_shape(0));
-        expect_sizes(op, 1, pool.output);
+        shape_like(op, 1, pool.output);
         return {{op.dtype(1), in_own_format(op, pool.input)}};
       },
       .gradient = [](const GradientContext& c) -> Gradients {
@@ -409,8 +404,7 @@ ValueInfos infer_batch_norm(const OpUse& op) {
   const bool uses_averages =
       !op.attr<bool>("is_training") || op.attr<double>("exponential_avg_factor") != 1;
   for (int i = 1; i < (uses_averages ? 5 : 3); ++i) {
-    expect_sizes(op, i, {dims[3]});
-    dims[3] = merge_shapes(op.shape(i), {dims[3]})[0];
+    dims[3] = shape_like(op, i, {dims[3]})[0];
   }
   ValueInfos outputs(6, {op.dtype(1), {dims[3]}});
   outputs.front() = {op.dtype(0), in_own_format(op, dims)};

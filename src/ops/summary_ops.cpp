@@ -1,15 +1,14 @@
 // Each kind of summary has two ops: one gives the summary, and one writes it to an event file.
 
+#include "ops/summary_ops.h"
+
 #include <algorithm>
 
 #include "io/summaries.h"
-#include "ops/file_ops.h"
-#include "ops/rules.h"
+#include "ops/host_rules.h"
 
 namespace shardloop::ops {
 namespace {
-
-using SummaryInputs = std::vector<Tensor>;
 
 struct SummaryKind {
   std::string_view giver;
@@ -18,7 +17,7 @@ struct SummaryKind {
   std::vector<InputDef> inputs;
   std::vector<graph::AttrDef> attrs;
   void (*check)(const OpUse&);
-  std::string (*make)(const OpUse&, const SummaryInputs&);
+  std::string (*make)(const OpUse&, const Tensors&);
 };
 
 graph::AttrDef destination_attr() {
@@ -69,15 +68,13 @@ std::vector<SummaryKind> summary_kinds() {
        {own_type("tags", kText), own_type("values", kNumbers)},
        {},
        check_scalar_summary,
-       [](const OpUse& /*op*/, const SummaryInputs& in) {
-         return io::scalars_summary(in[0], in[1]);
-       }},
+       [](const OpUse& /*op*/, const Tensors& in) { return io::scalars_summary(in[0], in[1]); }},
       {"HistogramSummary",
        "WriteHistogramSummary",
        {tag, own_type("values", kNumbers)},
        {},
        check_one_tag,
-       [](const OpUse& /*op*/, const SummaryInputs& in) {
+       [](const OpUse& /*op*/, const Tensors& in) {
          return histogram_summary(in[0].item<std::string>(), in[1]);
        }},
       {"ImageSummary",
@@ -85,7 +82,7 @@ std::vector<SummaryKind> summary_kinds() {
        {tag, own_type("tensor", kFloats | TypeSet{DType::kUInt8})},
        {{"max_images", std::int64_t{3}}, {"bad_color", Dims{255, 0, 0, 255}}},
        check_image_summary,
-       [](const OpUse& op, const SummaryInputs& in) {
+       [](const OpUse& op, const Tensors& in) {
          return io::images_summary(in[0].item<std::string>(), in[1],
                                    op.attr<std::int64_t>("max_images"), bad_color_of(op));
        }},
@@ -94,7 +91,7 @@ std::vector<SummaryKind> summary_kinds() {
        {tag, own_type("tensor", graph::kHeld), own_type("serialized_summary_metadata", kText)},
        {},
        check_one_tag,
-       [](const OpUse& /*op*/, const SummaryInputs& in) {
+       [](const OpUse& /*op*/, const Tensors& in) {
          return io::described_summary(in[0].item<std::string>(), in[1], in[2].item<std::string>());
        }},
       {"MergeSummary",
@@ -102,7 +99,7 @@ std::vector<SummaryKind> summary_kinds() {
        {list_of("inputs", kText)},
        {},
        [](const OpUse& /*op*/) {},
-       [](const OpUse& /*op*/, const SummaryInputs& in) {
+       [](const OpUse& /*op*/, const Tensors& in) {
          std::vector<std::string> parts;
          for (const Tensor& input : in) {
            for (const std::string& part : input.data<std::string>()) parts.push_back(part);
@@ -124,7 +121,7 @@ void define_summary_kind(OpTable& table, SummaryKind kind) {
         return {{DType::kString, {}}};
       },
       .gradient = no_gradient,
-      .host = [make](const OpUse& op, const SummaryInputs& in) -> SummaryInputs {
+      .host = [make](const OpUse& op, const Tensors& in) -> Tensors {
         return {Tensor::scalar(make(op, in))};
       },
   });
@@ -144,7 +141,7 @@ void define_summary_kind(OpTable& table, SummaryKind kind) {
         return {};
       },
       .gradient = no_gradient,
-      .host = [make](const OpUse& op, const SummaryInputs& in) -> SummaryInputs {
+      .host = [make](const OpUse& op, const Tensors& in) -> Tensors {
         const std::string summary = make(op, {in.begin(), in.end() - 1});
         destination_of(op).writer().add_summary(summary, in.back().item<std::int64_t>());
         return {};
@@ -160,7 +157,7 @@ void define_writer_action(OpTable& table, std::string_view name,
       .attrs = {destination_attr()},
       .infer = no_outputs,
       .gradient = no_gradient,
-      .host = [act](const OpUse& op, const SummaryInputs& /*in*/) -> SummaryInputs {
+      .host = [act](const OpUse& op, const Tensors& /*in*/) -> Tensors {
         act(destination_of(op));
         return {};
       },
@@ -198,7 +195,7 @@ void define_summary_ops(OpTable& table) {
         return {{DType::kFloat64, {count, 3}}};
       },
       .gradient = no_gradient,
-      .host = [](const OpUse& op, const SummaryInputs& in) -> SummaryInputs {
+      .host = [](const OpUse& op, const Tensors& in) -> Tensors {
         return {io::equal_buckets(in[0], op.attr<std::int64_t>("count"))};
       },
   });

@@ -8,7 +8,6 @@
 #include <string>
 
 #include "backend/pjrt/plugins.h"
-#include "ops/file_ops.h"
 #include "ops/harness.h"
 #include "ops/host_rules.h"
 #include "ops/image_ops.h"

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "graph/resources.h"
-#include "ops/table.h"
 #include "shardloop/events.h"
 
 namespace shardloop::ops {
