@@ -7,6 +7,7 @@
 
 #include "core/errors.h"
 #include "graph/scopes.h"
+#include "ops/array_formulas.h"
 #include "shardloop/ops.h"
 
 namespace shardloop {
@@ -33,8 +34,7 @@ Gradient sum(const Gradients& parts) {
     std::vector<Operand> indices;
     for (const Gradient& part : parts) {
       rows.emplace_back(part.values);
-      const bool same = part.indices.dtype() == parts[0].indices.dtype();
-      indices.emplace_back(same ? part.indices : cast(part.indices, parts[0].indices.dtype()));
+      indices.emplace_back(as_type(part.indices, parts[0].indices.dtype()));
     }
     return {concat(rows, 0), concat(indices, 0), parts[0].dense_shape};
   }

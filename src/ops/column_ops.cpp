@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "graph/type_error.h"
+#include "ops/array_formulas.h"
 #include "ops/sparse_layout.h"
 #include "shardloop/columns.h"
 
@@ -217,7 +218,7 @@ SparseValue add_cross(const std::vector<CrossInput>& inputs, std::string_view ty
   const Graph graph = (first != nullptr ? first->values : std::get<Value>(inputs[0])).graph();
   const auto widened = [](const Value& x, std::vector<DType>& types) {
     types.push_back(x.dtype() == DType::kString ? DType::kString : DType::kInt64);
-    return x.dtype() == types.back() ? x : cast(x, DType::kInt64);
+    return as_type(x, types.back());
   };
   std::vector<DType> sparse_types;
   std::vector<DType> dense_types;

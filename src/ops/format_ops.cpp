@@ -1,5 +1,8 @@
-// The op that writes tensors into a template.
+// Tensors as text: the op that writes them into a template, and what Print shows.
 
+#include "ops/format_ops.h"
+
+#include <algorithm>
 #include <charconv>
 
 #include "ops/host_rules.h"
@@ -28,8 +31,12 @@ std::string quoted_text(std::string_view text) {
 std::string formatted_element(const Tensor& x, std::int64_t index) {
   if (x.dtype() == DType::kString) return quoted_text(texts(x)[index]);
   if (x.dtype() == DType::kInt64) return std::to_string(x.data<std::int64_t>()[index]);
+  if (x.dtype() == DType::kUInt64) {
+    return std::to_string(reinterpret_cast<const std::uint64_t*>(x.bytes())[index]);
+  }
   const double value = element_as_double(x, index);
-  if (!is_floating(x.dtype())) return std::to_string(static_cast<std::int64_t>(value));
+  if (!is_floating(x.dtype()) && x.dtype() != DType::kFloat16)
+    return std::to_string(static_cast<std::int64_t>(value));
   const bool wide = x.dtype() == DType::kFloat64;
   std::string text = fmt::format("{:.{}g}", value, wide ? 15 : 6);
   double again = 0;
@@ -62,6 +69,25 @@ void append_entries(std::string& out, const Tensor& x, int axis, std::int64_t in
   out += ']';
 }
 
+// Of the part of `x` that spans the axes from `axis` on, the elements from `first` up to `end`.
+void append_leading(std::string& out, const Tensor& x, int axis, std::int64_t first,
+                    std::int64_t end) {
+  const int rank = x.shape().rank();
+  const std::int64_t last = first + product(x.shape().dims(), axis, rank);
+  const std::int64_t step = product(x.shape().dims(), axis + 1, rank);
+  for (std::int64_t at = first; at < std::min(last, end); at += step) {
+    if (axis + 1 < rank) {
+      out += '[';
+      append_leading(out, x, axis + 1, at, end);
+      out += ']';
+    } else {
+      if (at > first) out += ' ';
+      out += x.dtype() == DType::kString ? texts(x)[at] : formatted_element(x, at);
+    }
+  }
+  if (end < last && (axis == 0 || axis + 1 == rank)) out += "...";
+}
+
 // The text around the placeholders.
 std::vector<std::string_view> template_parts(const OpUse& op) {
   std::string_view rest = op.attr<std::string>("template");
@@ -81,6 +107,13 @@ std::vector<std::string_view> template_parts(const OpUse& op) {
 }
 
 }  // namespace
+
+std::string leading_elements(const Tensor& x, std::int64_t count) {
+  const bool scalar = x.shape().rank() == 0;
+  std::string out;
+  append_leading(out, scalar ? x.reshaped({1}) : x, 0, 0, scalar || count < 0 ? x.size() : count);
+  return out;
+}
 
 void define_format_ops(OpTable& table) {
   table.push_back({

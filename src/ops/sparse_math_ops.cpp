@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "graph/scopes.h"
+#include "ops/array_formulas.h"
 #include "ops/sparse_layout.h"
 #include "ops/sparse_math_ops.h"
 #include "shardloop/sparse.h"
@@ -360,21 +361,18 @@ Value ops::combine_embeddings(const Operand& rows, const Operand& bags, const Op
   const Value given = ops::to_value(graph, rows);
   // Sums of bfloat16 would lose too much.
   const DType wide = given.dtype() == DType::kBFloat16 ? DType::kFloat32 : given.dtype();
-  const auto as = [](const Value& x, DType dtype) {
-    return x.dtype() == dtype ? x : cast(x, dtype);
-  };
   const Value column = ops::along_axis(given, constant(graph, 0), -1, 1);
-  Value terms = as(given, wide);
+  Value terms = as_type(given, wide);
   const Value weights =
-      reshape(options.weights ? as(ops::to_value(graph, *options.weights), wide)
+      reshape(options.weights ? as_type(ops::to_value(graph, *options.weights), wide)
                               : ones(graph, shape(ops::to_value(graph, bags)), wide),
               column);
   if (options.weights) terms = terms * weights;
   const auto sums = [&](const Value& x) { return unsorted_segment_sum(x, bags, count); };
-  if (options.combiner == Combiner::kSum) return as(sums(terms), given.dtype());
+  if (options.combiner == Combiner::kSum) return as_type(sums(terms), given.dtype());
   const Value divisors =
       options.combiner == Combiner::kMean ? sums(weights) : sqrt(sums(square(weights)));
-  return as(ops::call("DivNoNan", {sums(terms), divisors}), given.dtype());
+  return as_type(ops::call("DivNoNan", {sums(terms), divisors}), given.dtype());
 }
 
 Value embedding_lookup_sparse(const Operand& table, const SparseValue& ids,

@@ -99,6 +99,26 @@ def test_a_sampled_loss_learns_its_classes(run, loss):
     assert run(tf.argmax(weights + biases[:, None], 0)).tolist() == [3, 19, 0, 7]
 
 
+def test_distinct_classes_and_distributions_work_eagerly(eager):
+    classes, _, _ = tf.random.uniform_candidate_sampler([[0]], 1, 4, True, 4)
+    assert sorted(classes.numpy()) == [0, 1, 2, 3]
+    certain = tf.compat.v1.distributions.Categorical(probs=[0.0, 1.0])
+    assert certain.sample(3).numpy().tolist() == [1, 1, 1]
+    with pytest.raises(NotImplementedError, match="Categorical has no mean"):
+        certain.mean()
+
+
+def test_a_sparse_tensor_gains_no_axis_beyond_its_rank(run):
+    with pytest.raises(ValueError, match="axis 3 is out of range"):
+        tf.sparse.expand_dims(tf.SparseTensor([[0, 1]], [1.0], [2, 3]), 3)
+
+
+def test_repeat_needs_no_table_of_entries_by_places(run):
+    counts = np.bincount([5] * 10**6 + [7], minlength=10**6)
+    found = run(tf.repeat(np.arange(10**6), counts))
+    assert np.array_equal(found, np.repeat(np.arange(10**6), counts))
+
+
 def test_softmax_takes_an_axis_that_is_fed(run):
     x, axis = tf.placeholder(tf.float32), tf.placeholder(tf.int32, [])
     values = np.random.RandomState(0).normal(size=(2, 3, 4))

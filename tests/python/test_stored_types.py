@@ -111,6 +111,13 @@ def test_arithmetic_is_refused(name):
             build()
 
 
+def test_a_complex_tensor_is_not_taken_for_a_real_one():
+    z = tf.constant([[1 + 2j]])
+    for build in (tf.imag, tf.conj, tf.linalg.adjoint, lambda z: tf.transpose(z, conjugate=True)):
+        with pytest.raises(TypeError, match="complex128, which is only stored"):
+            build(z)
+
+
 def test_gradients_pass_through_half_precision():
     x = tf.constant([1.0, 2.0])
     [slope] = tf.gradients(3 * tf.cast(tf.cast(x, tf.float16)[::-1], tf.float32), x)

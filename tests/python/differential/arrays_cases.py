@@ -55,6 +55,7 @@ cases.table(
         tf.range(tf.constant(2), dtype=tf.float64),
         tf.range(start=1, limit=3.0),
     ],
+    empty_linspace=lambda: tf.linspace(0.0, 1.0, 0),
     linspace=lambda: [tf.linspace(0.1, 0.7, 4), tf.lin_space(2.0, 3.0, 1), tf.linspace(0, 1, 3)],
     meshgrid_of_three=lambda: tf.meshgrid([1], [2, 3], [4, 5], indexing="ij") + tf.meshgrid([1, 2]),
     constant_faults=lambda: [
@@ -377,4 +378,10 @@ cases.table(
     sparse_to_dense_unordered=lambda: tf.sparse_to_dense([3, 1], [4], [5, 6], 0, False),
     sparse_to_dense_unordered_fails=lambda: tf.sparse_to_dense([3, 1], [4], [5, 6]),
     sparse_to_dense_out_of_range_fails=lambda: tf.sparse_to_dense([[0, 3]], [2, 3], 1),
+)
+
+
+cases.op("search_for_nan", lambda x: tf.searchsorted(V, x, "right"), np.float32([np.nan, 2]))
+cases.table(
+    unequal_batches_fails=lambda: tf.gather_nd(tf.ones([3, 2]), [[0], [1]], batch_dims=1),
 )

@@ -295,3 +295,9 @@ cases.table(
     crop_around_a_box_outside_fails=lambda: sampled([[[0, 0, 1, 2]]]),
     crop_around_flat_boxes_fails=lambda: sampled([[0, 0, 1, 1]]),
 )
+
+
+cases.table(
+    signed_bytes_saturate=lambda: image.convert_image_dtype(np.int8([-5, 100]), tf.uint8, True),
+    narrow_ssim_window=lambda: image.ssim(tf.constant(RGB), tf.constant(RGB) / 2, 1.0, 2, 0.01),
+)

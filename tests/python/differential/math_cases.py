@@ -427,3 +427,18 @@ def names_and_types():
     ]
     checks = [tf.assert_less_equal(x, x).name.split("/")[0], tf.clip_by_value(x, 0, 1).name]
     return [f"{result.name} {result.op.type}" for result in results], checks
+
+
+cases.table(
+    histogram_edges=lambda: [
+        tf.histogram_fixed_width([0.1, 0.2, 0.3, 0.6, 0.7], [0.0, 1.0], 10),
+        tf.where(tf.histogram_fixed_width([29, 57, 58], [0, 100], 100) > 0),
+        tf.histogram_fixed_width([5], [1 - 2**31, 2**31 - 1], 4),
+    ],
+    saturating_stored_types=lambda: [
+        tf.saturate_cast(np.float16([-700, 700]), tf.int8),
+        tf.saturate_cast(np.int16([-700, 700]), tf.uint8),
+        tf.saturate_cast([-1e6, 1e6], tf.float16),
+    ],
+    real_part=lambda: tf.math.real(np.complex64([1 + 2j])),
+)

@@ -114,3 +114,27 @@ def bad_distributions():
             raised(distributions.Categorical),
             raised(distributions.Normal(0.0, 1.0).kl_divergence, distributions.Uniform()),
         ]
+
+
+cases.table(
+    extreme_deviations=lambda: [
+        distributions.Normal(0.0, 1e-30).stddev(),
+        distributions.Normal(0.0, 1e30).stddev(),
+        distributions.Uniform(0.0, 1e30).stddev(),
+    ],
+    divergence_of_near_certainties=lambda: distributions.Bernoulli(20.0).kl_divergence(
+        distributions.Bernoulli(19.0)
+    ),
+)
+
+
+@cases
+def validated_chances_and_events():
+    x = tf.placeholder(tf.float32, [2])
+    checked = [
+        distributions.Categorical(probs=x, validate_args=True).entropy(),
+        distributions.Categorical([0.0, 0.0], validate_args=True).log_prob(x),
+        distributions.Bernoulli(0.0, validate_args=True).log_prob(x),
+    ]
+    with tf.Session() as session:
+        return [raised(session.run, y, {x: fed}) for y in checked for fed in ([0, 1], [0.2, 0.2])]

@@ -217,3 +217,6 @@ def names_and_types():
         tf.multinomial(x, 1),
     ]
     return [f"{result.name} {result.op.type}" for result in results]
+
+
+cases.table(unknown_class_fails=lambda: nn.uniform_candidate_sampler([[9]], 1, 2, False, 5))

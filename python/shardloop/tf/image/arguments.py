@@ -1,26 +1,25 @@
 """Reads the arguments that the functions on images share."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from shardloop.exports import mirror
-from shardloop.tf.framework import Tensor, convert_to_tensor, op
-from shardloop.tf.ops.random import random_uniform, stateless_uniform
+from shardloop.tf.framework import Tensor, control_dependencies, convert_to_tensor, op
+from shardloop.tf.ops.debugging import assert_true
 
 for _module in ("image_ops", "image_ops_impl", "gen_image_ops"):
     mirror(f"python.ops.{_module}", "image")
 
-# Takes a shape, two bounds and perhaps a `dtype`, and gives uniform numbers.
-Dice = Callable[..., Tensor]
 
-
-def stateful(seed: int | None) -> Dice:
-    return functools.partial(random_uniform, seed=seed)
-
-
-def stateless(seed: Any) -> Dice:
-    return lambda shape, *bounds, **dtype: stateless_uniform(shape, seed, *bounds, **dtype)
+def checks(*claims: tuple[Any, str]) -> Any:
+    """Raises for a claim about numbers, and has the block's ops wait for one about tensors."""
+    pending = []
+    for holds, fault in claims:
+        if isinstance(holds, Tensor):
+            pending.append(assert_true(holds, [fault]))
+        elif not holds:
+            raise ValueError(fault)
+    return control_dependencies(pending)
 
 
 def as_images(image: Any) -> Tensor:

@@ -3,28 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     Tensor,
     as_dtype,
-    control_dependencies,
     convert_to_tensor,
     dtypes,
     get_static_value,
     name_scope,
     op,
 )
-from shardloop.tf.ops.casts import cast, saturate_cast
-from shardloop.tf.ops.debugging import assert_true
+from shardloop.tf.image.arguments import checks
+from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.linalg import tensordot
-from shardloop.tf.ops.reductions import reduce_mean, reduce_std
-
-_COMPUTED = (dtypes.float32, dtypes.float64, dtypes.bfloat16, dtypes.uint8, dtypes.int32)
-
-
-def _computable(image: Tensor, dtype: Any) -> Tensor:
-    """Cast to `dtype`, if its own type is one that is only stored."""
-    return image if image.dtype in _COMPUTED else cast(image, dtype)
 
 
 @export("image.convert_image_dtype")
@@ -39,20 +31,7 @@ def convert_image_dtype(
                 raise AttributeError(f"an image holds floats or integers, not {each.name}")
         if source == dtype:
             return op("Identity", image, name=scope)
-        if dtype.is_floating:
-            if source.is_integer:
-                image = cast(image, dtype if dtype in _COMPUTED else dtypes.float32)
-                image *= 1 / source.max
-            return cast(image, dtype, scope)
-        if source.is_floating:
-            # The half gives the greatest integer a share of the floats, and keeps 1 in range.
-            image = _computable(image, dtypes.float32) * (dtype.max + 0.5)
-        elif source.max > dtype.max:
-            image = _computable(image, dtypes.int64) // ((source.max + 1) // (dtype.max + 1))
-        else:
-            image = cast(image, dtype if dtype in _COMPUTED else dtypes.int64)
-            image *= (dtype.max + 1) // (source.max + 1)
-        return (saturate_cast if saturate else cast)(image, dtype, scope)
+        return _core.convert_image_type(image.graph, image, dtype, bool(saturate), scope)
 
 
 def _as_floats(
@@ -100,10 +79,8 @@ def adjust_saturation(image: Any, saturation_factor: Any, name: str | None = Non
 @export("image.adjust_gamma")
 def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Tensor:
     def change(x: Tensor) -> Tensor:
-        fault, known = "'gamma' cannot be negative", get_static_value(gamma)
-        if known is not None and known < 0:
-            raise ValueError(fault)
-        with control_dependencies([assert_true(gamma >= 0, [fault])] if known is None else []):
+        known = get_static_value(gamma)
+        with checks(((gamma if known is None else known) >= 0, "'gamma' cannot be negative")):
             return gain * x**gamma
 
     return _as_floats(image, change, None, "adjust_gamma")
@@ -124,10 +101,8 @@ def adjust_jpeg_quality(image: Any, jpeg_quality: Any, name: str | None = None) 
 def per_image_standardization(image: Any) -> Tensor:
     """float32, with mean 0 and deviation 1. An image of one colour gives zeros."""
     with name_scope(None, "per_image_standardization", [image]) as scope:
-        image, axes = cast(image, dtypes.float32), [-3, -2, -1]
-        count = cast(op("Prod", op("Shape", image)[-3:], 0), dtypes.float32)
-        deviation = op("Maximum", reduce_std(image, axes, keepdims=True), op("Rsqrt", count))
-        return op("RealDiv", image - reduce_mean(image, axes, keepdims=True), deviation, name=scope)
+        image = convert_to_tensor(image, name="image")
+        return _core.standardize_images(image.graph, image, scope)
 
 
 @export("image.rgb_to_hsv")

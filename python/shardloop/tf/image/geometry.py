@@ -6,7 +6,6 @@ from typing import Any
 from shardloop.exports import export
 from shardloop.tf.framework import (
     Tensor,
-    control_dependencies,
     convert_to_tensor,
     dtypes,
     get_static_value,
@@ -14,21 +13,9 @@ from shardloop.tf.framework import (
     op,
 )
 from shardloop.tf.framework.control_flow import switch_case
-from shardloop.tf.image.arguments import as_images
+from shardloop.tf.image.arguments import as_images, checks
 from shardloop.tf.ops.arguments import renamed, sizes_of
 from shardloop.tf.ops.casts import cast
-from shardloop.tf.ops.debugging import assert_true
-
-
-def _checks(*claims: tuple[Any, str]) -> Any:
-    """Raises for a claim about numbers, and has the block's ops wait for one about tensors."""
-    pending = []
-    for holds, fault in claims:
-        if isinstance(holds, Tensor):
-            pending.append(assert_true(holds, [fault]))
-        elif not holds:
-            raise ValueError(fault)
-    return control_dependencies(pending)
 
 
 def _least(a: Any, b: Any) -> Any:
@@ -90,7 +77,7 @@ def crop_to_bounding_box(
         begin = _per_axis(image, offset_height, offset_width, 0)
         size = _per_axis(image, target_height, target_width, -1)
         # The slice checks all else.
-        with _checks((_least(target_height, target_width) > 0, "the target must not be empty")):
+        with checks((_least(target_height, target_width) > 0, "the target must not be empty")):
             return op("Slice", image, begin, size, name=scope)
 
 
@@ -104,7 +91,7 @@ def pad_to_bounding_box(
         rows = [offset_height, target_height - offset_height - height]
         columns = [offset_width, target_width - offset_width - width]
         fits = _least(_least(*rows), _least(*columns)) >= 0
-        with _checks((fits, "the image, at its offset, must lie within the target")):
+        with checks((fits, "the image, at its offset, must lie within the target")):
             padded = op("Pad", image, _per_axis(image, rows, columns, [0, 0]), name=scope)
         known = get_static_value(target_height), get_static_value(target_width)
         padded.set_shape(_per_axis(image, *known, None))
@@ -126,7 +113,7 @@ def central_crop(image: Any, central_fraction: Any) -> Tensor:
             size = cast(size, dtypes.float64)
             return cast((size - size * share) / 2, dtypes.int32)
 
-        with _checks(((share > 0) & (share <= 1), "'central_fraction' must be in (0, 1]")):
+        with checks(((share > 0) & (share <= 1), "'central_fraction' must be in (0, 1]")):
             height, width = sizes_of(image)[-3:-1]
             top, left = margin(height), margin(width)
             size = _per_axis(image, height - 2 * top, width - 2 * left, -1)

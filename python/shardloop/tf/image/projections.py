@@ -6,20 +6,15 @@ A transform [a, b, c, d, e, f, g, h] fills column x of row y from column (a x + 
 
 from typing import Any
 
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import Tensor, convert_to_tensor, dtypes, name_scope, op
 from shardloop.tf.image.arguments import as_batch, as_images
 from shardloop.tf.ops.arguments import sizes_of
-from shardloop.tf.ops.casts import cast
 
 
 def _extent(images: Tensor) -> list[Any]:
     return sizes_of(images)[1:3] if images.shape.rank == 4 else sizes_of(images)[:2]
-
-
-def _affine(a: Tensor, *rest: Tensor) -> Tensor:
-    zeros = op("ZerosLike", a)
-    return op("Pack", a, *rest, zeros, zeros, axis=1)
 
 
 @export("contrib.image.transform")
@@ -53,10 +48,9 @@ def angles_to_projective_transforms(
     angles: Any, image_height: Any, image_width: Any, name: str | None = None
 ) -> Tensor:
     with name_scope(name, "angles_to_projective_transforms", [angles]):
-        angles = op("Reshape", convert_to_tensor(angles, dtypes.float32, "angles"), [-1])
-        cos, sin = op("Cos", angles), op("Sin", angles)
-        y, x = ((cast(size, dtypes.float32) - 1) / 2 for size in (image_height, image_width))
-        return _affine(cos, -sin, x - (cos * x - sin * y), sin, cos, y - (sin * x + cos * y))
+        angles = convert_to_tensor(angles, dtypes.float32, "angles")
+        height, width = convert_to_tensor(image_height), convert_to_tensor(image_width)
+        return _core.rotation_transforms(angles.graph, angles, height, width)
 
 
 @export("contrib.image.rotate")
@@ -76,7 +70,5 @@ def translate(
 ) -> Tensor:
     """Each translation is a number of pixels to the right, and a number down."""
     with name_scope(name, "translate", [images, translations]):
-        moves = op("Reshape", convert_to_tensor(translations, dtypes.float32), [-1, 2])
-        x, y = moves[:, 0], moves[:, 1]
-        one, zero = op("OnesLike", x), op("ZerosLike", x)
-        return transform(images, _affine(one, zero, -x, zero, one, -y), interpolation)
+        moves = convert_to_tensor(translations, dtypes.float32)
+        return transform(images, _core.translation_transforms(moves.graph, moves), interpolation)

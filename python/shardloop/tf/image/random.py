@@ -1,5 +1,6 @@
 """Random changes to images. A batch shares one draw, except that each image has its own flip."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,8 +8,20 @@ from shardloop.exports import export
 from shardloop.tf.framework import Tensor, add_op, convert_to_tensor, dtypes, name_scope, op
 from shardloop.tf.framework.control_flow import cond
 from shardloop.tf.image import colors, geometry
-from shardloop.tf.image.arguments import Dice, as_images, stateful, stateless
+from shardloop.tf.image.arguments import as_images
 from shardloop.tf.ops.arguments import sizes_of
+from shardloop.tf.ops.random import random_uniform, stateless_uniform
+
+# Takes a shape, two bounds and perhaps a `dtype`, and gives uniform numbers.
+Dice = Callable[..., Tensor]
+
+
+def stateful(seed: int | None) -> Dice:
+    return functools.partial(random_uniform, seed=seed)
+
+
+def stateless(seed: Any) -> Dice:
+    return lambda shape, *bounds, **dtype: stateless_uniform(shape, seed, *bounds, **dtype)
 
 
 def _export_both(spelling: str, build: Callable[[Callable[[Any], Dice]], Any]) -> None:

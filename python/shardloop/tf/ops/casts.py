@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     DType,
@@ -33,25 +32,13 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
         return x if x.dtype is dtype else op("Cast", x, DstT=dtype, name=scope)
 
 
-def _largest_within(limit: int, dtype: DType) -> Any:
-    """The greatest number of this type that is at most `limit`, which might round upwards."""
-    value = np.array(limit).astype(dtype.as_numpy_dtype)
-    return np.nextafter(value, np.zeros_like(value)) if int(value) > limit else value
-
-
 @export("saturate_cast", "dtypes.saturate_cast")
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """Values beyond the range of `dtype` become its nearest."""
     dtype = dtypes.held_dtype(dtype)
     with name_scope(name, "saturate_cast", [value]) as scope:
         value = convert_to_tensor(value, name="value")
-        source = value.dtype
-        if float(source.min) < float(dtype.min):
-            value = op("Maximum", value, np.array(dtype.min))
-        if float(source.max) > float(dtype.max):
-            most = _largest_within(dtype.max, source) if dtype.is_integer else np.array(dtype.max)
-            value = op("Minimum", value, most)
-        return cast(value, dtype, scope)
+        return _core.saturate_cast(value.graph, value, dtype, scope)
 
 
 def _cast_to(spelling: str, dtype: DType, default_name: str) -> Callable[..., Any]:

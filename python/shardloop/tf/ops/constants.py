@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     DType,
@@ -133,17 +134,8 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: Any
         stop = like(stop, start, "stop")
         if start.dtype.is_integer:
             start, stop = cast(start, dtypes.float64), cast(stop, dtypes.float64)
-        axis = static_int(axis, "axis")
-        start, stop = (shapes.expand_dims(end, axis) for end in (start, stop))
-        span = stop - start
-        if span.shape.rank is None:
-            raise ValueError("the ranks of 'start' and 'stop' must be known")
-        sizes = [1] * span.shape.rank
-        sizes[axis] = -1
-        shares = op("LinSpace", constant(0, span.dtype), 1, num)
-        shares = shapes.reshape(shares, sizes)
-        # Adding the whole span to the start might just miss the stop.
-        return op("SelectV2", shares < 1, start + shares * span, stop, name=scope)
+        count = convert_to_tensor(num, name="num")
+        return _core.linspace(start.graph, start, stop, count, static_int(axis, "axis"), scope)
 
 
 @export("meshgrid")

@@ -1,9 +1,9 @@
-"""`tf.nn`'s convolutions, and the batch norm of images. `use_cudnn_on_gpu` changes no result."""
+"""`tf.nn`'s convolutions. `use_cudnn_on_gpu` changes no result."""
 
 from typing import Any
 
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, add_op, convert_to_tensor, name_scope, op
+from shardloop.tf.framework import Tensor, convert_to_tensor, name_scope, op
 from shardloop.tf.ops.arguments import renamed
 from shardloop.tf.ops.windows import Layout, spatial_rank
 
@@ -400,35 +400,3 @@ def separable_conv2d(
     return separable_conv2d_v2(
         input, depthwise_filter, pointwise_filter, strides, padding, data_format, dilations, name
     )
-
-
-@export(v1=["nn.fused_batch_norm"])
-def fused_batch_norm(
-    x: Any,
-    scale: Any,
-    offset: Any,
-    mean: Any = None,
-    variance: Any = None,
-    epsilon: float = 0.001,
-    data_format: Any = "NHWC",
-    is_training: bool = True,
-    name: str | None = None,
-    exponential_avg_factor: float = 1.0,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, then the new running mean and variance."""
-    if (mean is None or variance is None) and not (is_training and exponential_avg_factor == 1):
-        raise ValueError("mean and variance are needed to infer, and for an exponential_avg_factor")
-    y, mean, variance, *_ = add_op(
-        "FusedBatchNormV3",
-        x,
-        scale,
-        offset,
-        [] if mean is None else mean,
-        [] if variance is None else variance,
-        epsilon=epsilon,
-        exponential_avg_factor=exponential_avg_factor,
-        data_format=Layout.of(data_format, 2).data_format,
-        is_training=is_training,
-        name=name,
-    ).outputs
-    return y, mean, variance

@@ -1,6 +1,5 @@
 """The losses of `tf.nn`, which give one number for each example or element."""
 
-import math
 from typing import Any
 
 from shardloop import _core
@@ -8,7 +7,7 @@ from shardloop.exports import export
 from shardloop.tf.framework import Tensor, convert_to_tensor, name_scope, op
 from shardloop.tf.framework.operators import convert_pair
 from shardloop.tf.ops import shapes
-from shardloop.tf.ops.arguments import renamed
+from shardloop.tf.ops.arguments import like, renamed
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.layout import move_to_last
 
@@ -81,8 +80,8 @@ def weighted_cross_entropy(
     with name_scope(name, "logistic_loss", [logits, labels]) as scope:
         logits, labels = convert_pair(logits, labels)
         labels.shape.assert_is_compatible_with(logits.shape)
-        weight = 1 + (pos_weight - 1) * labels
-        return op("AddV2", (1 - labels) * logits, weight * op("Softplus", -logits), name=scope)
+        weight = like(pos_weight, logits)
+        return _core.weighted_cross_entropy(logits.graph, labels, logits, weight, scope)
 
 
 @export(v1=["nn.weighted_cross_entropy_with_logits"])
@@ -104,12 +103,7 @@ def log_poisson_loss(
     with name_scope(name, "log_poisson_loss", [log_input, targets]):
         log_input, targets = convert_pair(log_input, targets)
         targets.shape.assert_is_compatible_with(log_input.shape)
-        loss = op("Exp", log_input) - log_input * targets
-        if not compute_full_loss:
-            return loss
-        # Stirling's formula for the logarithm of the factorial, which is taken as 0 up to 1.
-        term = targets * op("Log", targets) - targets + 0.5 * op("Log", 2 * math.pi * targets)
-        return loss + op("SelectV2", (targets >= 0) & (targets <= 1), 0, term)
+        return _core.log_poisson_loss(targets.graph, targets, log_input, bool(compute_full_loss))
 
 
 @export("nn.l2_loss")

@@ -19,7 +19,6 @@ from shardloop.tf.framework.partitions import PartitionedVariable
 from shardloop.tf.framework.sparse_tensor import as_sparse
 from shardloop.tf.ops import shapes, sparse
 from shardloop.tf.ops.arguments import as_indices
-from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.clipping import clip_by_norm
 from shardloop.tf.ops.indexing import gather
 from shardloop.tf.ops.layout import concat
@@ -49,11 +48,7 @@ def _locate(ids: Tensor, tables: list[Any], strategy: str) -> tuple[Tensor, Tens
         return ids % count, ids // count
     if strategy != "div":
         raise ValueError(f"'partition_strategy' must be 'mod' or 'div', not {strategy!r}")
-    # Consecutive ids share a shard, and the first shards have one row more.
-    total = cast(op("AddN", *(shapes.shape(table)[0] for table in tables)), ids.dtype)
-    least, longer = total // count, total % count
-    shard = op("Maximum", ids // (least + 1), (ids - longer) // op("Maximum", least, 1))
-    return shard, ids - shard * least - op("Minimum", shard, longer)
+    return _core.locate_in_blocks(ids.graph, ids, [shapes.shape(table)[0] for table in tables])
 
 
 @export(v1=["nn.embedding_lookup"])

@@ -22,7 +22,6 @@ from shardloop.tf.ops import shapes
 from shardloop.tf.ops.arguments import as_indices, optional_tensor, static_int
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.debugging import assert_true
-from shardloop.tf.ops.layout import concat
 from shardloop.tf.ops.reductions import reduce_all
 
 
@@ -73,15 +72,8 @@ def gather_nd(params: Any, indices: Any, name: str | None = None, batch_dims: An
         rank = indices.shape.rank
         if rank is None or not 0 < batch_dims < rank:
             raise ValueError(f"indices of shape {indices.shape} have no {batch_dims} batch axes")
-        # Each index gains the coordinates of its own batch.
-        sizes = shapes.shape(indices)
-        column = concat([sizes[:-1], [1]], 0)
-        leading = []
-        for axis in range(batch_dims):
-            positions = cast(op("Range", 0, sizes[axis], 1), indices.dtype)
-            positions = shapes.reshape(positions, [-1] + [1] * (rank - 1 - axis))
-            leading.append(shapes.broadcast_to(positions, column))
-        return op("GatherNd", params, concat([*leading, indices], -1), name=scope)
+        params = convert_to_tensor(params, name="params")
+        return _core.gather_nd_batched(params.graph, params, indices, batch_dims, scope)
 
 
 @export(v2=["gather_nd"])

@@ -3,6 +3,9 @@
 import numbers
 from typing import Any
 
+import numpy as np
+
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     Dimension,
@@ -19,6 +22,7 @@ from shardloop.tf.ops import shapes
 from shardloop.tf.ops.arguments import as_indices, renamed, static_int
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.constants import ones_like
+from shardloop.tf.ops.math import conj
 
 
 @export(v1=["transpose"])
@@ -26,7 +30,7 @@ def transpose(
     a: Any, perm: Any = None, name: str | None = "transpose", conjugate: bool = False
 ) -> Tensor:
     with name_scope(name, "transpose", [a]) as scope:
-        a = convert_to_tensor(a, name="a")
+        a = conj(a) if conjugate else convert_to_tensor(a, name="a")
         if perm is None and a.shape.rank is None:
             perm = op("Range", shapes.rank(a) - 1, -1, -1)
         elif perm is None:
@@ -38,7 +42,7 @@ def transpose(
 def transpose_v2(
     a: Any, perm: Any = None, conjugate: bool = False, name: str | None = "transpose"
 ) -> Tensor:
-    return transpose(a, perm, name)
+    return transpose(a, perm, name, conjugate)
 
 
 def move_to_last(x: Tensor, axis: Any) -> tuple[Tensor, Any]:
@@ -198,18 +202,12 @@ def repeat(input: Any, repeats: Any, axis: Any = None, name: str | None = None) 
         axis = 0 if axis is None else static_int(axis, "axis")
         if x.shape.rank is not None and not -x.shape.rank <= axis < x.shape.rank:
             raise ValueError(f"axis {axis} is out of range for shape {x.shape}")
-        length = shapes.shape(x)[axis]
-        if repeats.shape.num_elements() == 1:
-            # The result's shape does not depend on the data, so this can be compiled.
-            count = shapes.reshape(repeats, [])
-            rows = op("Range", 0, length * count, 1) // op("Maximum", count, 1)
-        else:
-            counts = shapes.broadcast_to(repeats, [length])
-            slots = op("Range", 0, op("Maximum", op("Max", counts, 0), 0), 1)
-            rows = op("Where", slots < shapes.expand_dims(counts, 1))[:, 0]
-            if (known := get_static_value(repeats)) is not None and x.shape.is_fully_defined():
-                rows.set_shape([known.clip(0).sum()])
-        return op("GatherV2", x, rows, axis, name=scope)
+        result = _core.repeat_entries(x.graph, x, repeats, axis, scope)
+        if (known := get_static_value(repeats)) is not None and x.shape.is_fully_defined():
+            sizes = x.shape.as_list()
+            sizes[axis] = np.broadcast_to(known, sizes[axis]).clip(0).sum()
+            result.set_shape(sizes)
+        return result
 
 
 @export("reverse", v1=["reverse_v2", "manip.reverse"])

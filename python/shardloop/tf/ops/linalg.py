@@ -19,6 +19,7 @@ from shardloop.tf.ops import shapes
 from shardloop.tf.ops.arguments import as_indices, renamed
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.layout import concat, stack, transpose, unstack
+from shardloop.tf.ops.math import conj
 from shardloop.tf.ops.reductions import reduce_max, reduce_sum
 
 
@@ -112,7 +113,7 @@ def matrix_transpose(
     a: Any, name: str | None = "matrix_transpose", conjugate: bool = False
 ) -> Tensor:
     with name_scope(name, "matrix_transpose", [a]):
-        a = convert_to_tensor(a, name="a")
+        a = conj(a) if conjugate else convert_to_tensor(a, name="a")
         if (rank := a.shape.with_rank_at_least(2).rank) is not None:
             return transpose(a, [*range(rank - 2), rank - 1, rank - 2])
         count = shapes.rank(a)
@@ -122,7 +123,7 @@ def matrix_transpose(
 @export("linalg.adjoint")
 def adjoint(matrix: Any, name: str | None = None) -> Tensor:
     with name_scope(name, "adjoint", [matrix]):
-        return matrix_transpose(matrix)
+        return matrix_transpose(matrix, conjugate=True)
 
 
 def _contracted_axes(a: Tensor, axes: Any) -> list[list[int]]:

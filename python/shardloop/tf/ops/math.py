@@ -222,19 +222,24 @@ def accumulate_n(
     return total
 
 
-# There are no complex tensors, so these have only their meaning for real ones.
-
-
 @export("math.real", v1=["real"])
 def real(input: Any, name: str | None = None) -> Tensor:
-    return convert_to_tensor(input, name=name)
+    x = convert_to_tensor(input, name=name)
+    return op("Cast", x, DstT=x.dtype.real_dtype, name=name or "Real") if x.dtype.is_complex else x
+
+
+def _not_complex(value: Any, name: str | None, what: str) -> Tensor:
+    x = convert_to_tensor(value, name=name)
+    if x.dtype.is_complex:
+        raise TypeError(f"cannot take the {what} of {x.dtype.name}, which is only stored and moved")
+    return x
 
 
 @export("math.imag", v1=["imag"])
 def imag(input: Any, name: str | None = None) -> Tensor:
-    return op("ZerosLike", input, name=name or "Imag")
+    return op("ZerosLike", _not_complex(input, None, "imaginary part"), name=name or "Imag")
 
 
 @export("math.conj", v1=["conj"])
 def conj(x: Any, name: str | None = None) -> Tensor:
-    return convert_to_tensor(x, name=name)
+    return _not_complex(x, name, "conjugate")

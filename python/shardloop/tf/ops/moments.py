@@ -4,11 +4,12 @@ from typing import Any
 
 from shardloop import _core
 from shardloop.exports import export
-from shardloop.tf.framework import Tensor, convert_to_tensor, name_scope, op
+from shardloop.tf.framework import Tensor, add_op, convert_to_tensor, name_scope, op
 from shardloop.tf.ops import shapes
 from shardloop.tf.ops.arguments import as_indices, axes_of, like, renamed
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.reductions import reduce_prod, reduce_sum
+from shardloop.tf.ops.windows import Layout
 
 
 @export(v2=["nn.moments"])
@@ -38,12 +39,8 @@ def weighted_moments(
     x: Any, axes: Any, frequency_weights: Any, keepdims: Any = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
     with name_scope(name, "weighted_moments", [x, frequency_weights, axes]):
-        x = convert_to_tensor(x, name="x")
-        weights = cast(frequency_weights, x.dtype) + op("ZerosLike", x)
-        shares = op("DivNoNan", weights, reduce_sum(weights, axes, True))
-        mean = reduce_sum(shares * x, axes, True)
-        variance = reduce_sum(shares * op("SquaredDifference", x, mean), axes, keepdims)
-        return reduce_sum(mean, axes, keepdims), variance
+        x, weights = convert_to_tensor(x, name="x"), convert_to_tensor(frequency_weights)
+        return _core.weighted_moments(x.graph, x, axes_of(x, axes), weights, bool(keepdims))
 
 
 @export(v1=["nn.weighted_moments"])
@@ -151,6 +148,38 @@ def global_normalization_v1(
         renamed("variance", variance, "v", v),
         *(beta, gamma, variance_epsilon, scale_after_normalization, name),
     )
+
+
+@export(v1=["nn.fused_batch_norm"])
+def fused_batch_norm(
+    x: Any,
+    scale: Any,
+    offset: Any,
+    mean: Any = None,
+    variance: Any = None,
+    epsilon: float = 0.001,
+    data_format: Any = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+    exponential_avg_factor: float = 1.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, then the new running mean and variance."""
+    if (mean is None or variance is None) and not (is_training and exponential_avg_factor == 1):
+        raise ValueError("mean and variance are needed to infer, and for an exponential_avg_factor")
+    y, mean, variance, *_ = add_op(
+        "FusedBatchNormV3",
+        x,
+        scale,
+        offset,
+        [] if mean is None else mean,
+        [] if variance is None else variance,
+        epsilon=epsilon,
+        exponential_avg_factor=exponential_avg_factor,
+        data_format=Layout.of(data_format, 2).data_format,
+        is_training=is_training,
+        name=name,
+    ).outputs
+    return y, mean, variance
 
 
 @export("math.l2_normalize", "linalg.l2_normalize", "nn.l2_normalize")

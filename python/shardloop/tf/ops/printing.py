@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     Operation,
@@ -22,29 +23,9 @@ from shardloop.tf.framework import (
 from shardloop.tf.ops.callbacks import py_func
 
 
-def _element(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if value.dtype.kind in "iub":
-        return str(int(value))
-    short, digits = (6, 9) if value.dtype.itemsize <= 4 else (15, 17)
-    text = f"{float(value):.{short}g}"
-    return text if value.dtype.type(float(text)) == value else f"{float(value):.{digits}g}"
-
-
-def _start(value: Any, count: int, outermost: bool = True) -> str:
-    """The first `count` elements, in the brackets of their rows."""
-    if np.ndim(value) == 0:
-        return _element(value)
-    count = value.size if count < 0 else count
-    rest = "..." * (count < value.size)
-    if value.ndim == 1:
-        return " ".join(_element(item) for item in value[:count]) + rest
-    size = max(value[:1].size, 1)
-    rows = enumerate(value[: -(-count // size)])
-    return (
-        "".join(f"[{_start(row, count - i * size, False)}]" for i, row in rows) + rest * outermost
-    )
+def _start(value: Any, count: int = -1) -> str:
+    array = np.asarray(value, object if isinstance(value, bytes) else None)
+    return _core.leading_elements(array, count).decode(errors="backslashreplace")
 
 
 def _shown(value: Any, summarize: int) -> Any:
@@ -100,9 +81,7 @@ def print_v2(
     template = sep.join(map(str, marked))
 
     def show(*values: Any) -> None:
-        text = re.sub(
-            r"('?)<tensor (\d+)>\1", lambda mark: _element(values[int(mark[2])]), template
-        )
+        text = re.sub(r"('?)<tensor (\d+)>\1", lambda mark: _start(values[int(mark[2])]), template)
         if is_file:
             with Path(output_stream.removeprefix("file://")).open("a", encoding="utf-8") as file:
                 file.write(text + end)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     Tensor,
     add_op,
-    control_dependencies,
     convert_to_tensor,
     dtypes,
     name_scope,
@@ -17,7 +17,6 @@ from shardloop.tf.ops import shapes
 from shardloop.tf.ops.arguments import as_indices, like
 from shardloop.tf.ops.casts import cast
 from shardloop.tf.ops.constants import ones_like, zeros
-from shardloop.tf.ops.debugging import assert_true
 from shardloop.tf.ops.layout import stack
 from shardloop.tf.ops.reductions import reduce_max
 
@@ -136,6 +135,12 @@ def bincount_v1(
     return bincount(arr, weights, minlength, maxlength, dtype)
 
 
+def _bins(values: Any, value_range: Any, nbins: Any, by_width: bool) -> Tensor:
+    x = convert_to_tensor(values, name="values")
+    ends, count = like(value_range, x), cast(nbins, dtypes.int32)
+    return _core.histogram_bins(x.graph, x, ends, count, by_width)
+
+
 @export("histogram_fixed_width_bins")
 def histogram_fixed_width_bins(
     values: Any,
@@ -146,14 +151,7 @@ def histogram_fixed_width_bins(
 ) -> Tensor:
     """Values outside the range fall in the first or last bin. The result is always int32."""
     with name_scope(name, "histogram_fixed_width_bins", [values, value_range, nbins]):
-        values = convert_to_tensor(values, name="values")
-        ends, count = like(value_range, values), cast(nbins, dtypes.int32)
-        sound = (ends[0] < ends[1]) & (count > 0)
-        text = "a histogram needs a range that rises, and at least one bin:"
-        with control_dependencies([assert_true(sound, [text, ends, count])]):
-            shares = (values - ends[0]) / (ends[1] - ends[0])
-        bins = cast(count, shares.dtype)
-        return cast(op("ClipByValue", op("Floor", shares * bins), 0, bins - 1), dtypes.int32)
+        return _bins(values, value_range, nbins, by_width=False)
 
 
 @export("histogram_fixed_width")
@@ -165,7 +163,7 @@ def histogram_fixed_width(
     name: str | None = None,
 ) -> Tensor:
     with name_scope(name, "histogram_fixed_width", [values, value_range, nbins]) as scope:
-        bins = histogram_fixed_width_bins(values, value_range, nbins)
+        bins = _bins(values, value_range, nbins, by_width=True)
         return op("Bincount", bins, nbins, zeros([0], dtype), name=scope)
 
 

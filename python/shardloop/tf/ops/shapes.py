@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework import (
     IndexedSlices,
@@ -13,6 +14,7 @@ from shardloop.tf.framework import (
     constant,
     convert_to_tensor,
     dtypes,
+    errors,
     name_scope,
     op,
 )
@@ -110,18 +112,10 @@ def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
 
 @export("broadcast_static_shape")
 def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
-    x, y = TensorShape(shape_x), TensorShape(shape_y)
-    if x.rank is None or y.rank is None:
-        return TensorShape(None)
-    sizes = []
-    for a, b in zip(
-        [1] * (y.rank - x.rank) + x.as_list(), [1] * (x.rank - y.rank) + y.as_list(), strict=True
-    ):
-        known = {a, b} - {1, None}
-        if len(known) > 1:
-            raise ValueError(f"Incompatible shapes for broadcasting: {x} and {y}")
-        sizes.append(known.pop() if known else a and b)
-    return TensorShape(sizes)
+    try:
+        return _core.broadcast_shapes(TensorShape(shape_x), TensorShape(shape_y))
+    except errors.InvalidArgumentError as error:
+        raise ValueError(error.message) from None
 
 
 @export("broadcast_dynamic_shape")

@@ -83,5 +83,10 @@ def searchsorted(
     with name_scope(name, "searchsorted", [sorted_sequence, values]) as scope:
         entries, values = convert_pair(sorted_sequence, values)
         entries, values = shapes.expand_dims(entries, -2), shapes.expand_dims(values, -1)
-        before = entries < values if side == "left" else entries <= values
+        # On the right, NaN belongs after every entry.
+        before = (
+            entries < values
+            if side == "left"
+            else (entries <= values) | op("NotEqual", values, values)
+        )
         return op("Sum", cast(before, out_type), -1, name=scope)

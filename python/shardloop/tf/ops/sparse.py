@@ -156,7 +156,10 @@ def expand_dims(sp_input: Any, axis: Any = None, name: str | None = None) -> Spa
     x = as_sparse(sp_input)
     with name_scope(name, "expand_dims", [x.values]):
         rank: Any = shapes.size(x.dense_shape) if x.shape.rank is None else x.shape.rank
-        at = (-1 if axis is None else axis) % (rank + 1)
+        axis = -1 if axis is None else axis
+        if isinstance(axis, int) and isinstance(rank, int) and not -rank - 1 <= axis <= rank:
+            raise ValueError(f"axis {axis} is out of range for rank {rank}")
+        at = axis % (rank + 1)
         zero = zeros([shapes.size(x.values), 1], dtypes.int64)
         indices = op("ConcatV2", x.indices[:, :at], zero, x.indices[:, at:], 1)
         sizes = op("ConcatV2", x.dense_shape[:at], [1], x.dense_shape[at:], 0)
