@@ -2,7 +2,7 @@
 
 #include "bindings.h"
 #include "nn/embedding_parts.h"
-#include "train/shard_plan.h"
+#include "train/estimator/shard_plan.h"
 
 namespace shardloop::python {
 namespace {

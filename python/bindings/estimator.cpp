@@ -6,7 +6,8 @@
 #include "graph/stand_ins.h"
 #include "hooks.h"
 #include "session.h"
-#include "train/estimator_job.h"
+#include "train/estimator/evaluation.h"
+#include "train/estimator/job.h"
 #include "train/preparation.h"
 
 namespace shardloop::python {

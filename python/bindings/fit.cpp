@@ -8,8 +8,8 @@
 #include "core/errors.h"
 #include "runtime/function.h"
 #include "session.h"
-#include "train/fit_loop.h"
-#include "train/step_cache.h"
+#include "train/keras/fit_loop.h"
+#include "train/keras/step_cache.h"
 
 namespace shardloop::python {
 namespace {

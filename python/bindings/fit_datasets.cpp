@@ -6,7 +6,7 @@
 
 #include "session.h"
 #include "shardloop/iterators.h"
-#include "train/batches.h"
+#include "train/keras/batches.h"
 
 namespace shardloop::python {
 namespace {

@@ -51,13 +51,18 @@ void set_device(const Variable& variable, std::string_view device) {
 }
 
 void place_variables(const Graph& graph, const ClusterSpec& cluster, const std::string& job) {
-  const auto found = cluster.find(job);
-  if (found == cluster.end() || found->second.empty()) invalid("the cluster has no job '{}'", job);
+  std::vector<int> tasks;
+  if (const auto found = cluster.find(job); found != cluster.end()) {
+    for (int task = 0; task < std::ssize(found->second); ++task) {
+      if (!found->second[task].empty()) tasks.push_back(task);
+    }
+  }
+  if (tasks.empty()) invalid("the cluster has no job '{}'", job);
   std::size_t next = 0;
   for (const Variable& variable : variables(graph)) {
     const graph::Node& handle = *graph::Access::data(variable).handle;
     if (!handle.device.empty() || handle.beside != nullptr) continue;
-    set_device(variable, fmt::format("/job:{}/task:{}", job, next++ % found->second.size()));
+    set_device(variable, fmt::format("/job:{}/task:{}", job, tasks[next++ % tasks.size()]));
   }
 }
 

@@ -9,12 +9,4 @@ std::vector<KeyedVariable> assigned_variables(
     const std::vector<KeyedVariable>& variables,
     const std::multimap<std::string, std::string>& assignments);
 
-struct CheckpointSource {
-  std::string prefix;
-  std::string key;
-};
-
-/// Where the variable's initial value comes from, if that is a checkpoint.
-std::optional<CheckpointSource> initial_checkpoint(const Variable& variable);
-
 }  // namespace shardloop::train

@@ -22,8 +22,9 @@ Variable train::step_counter(const Graph& graph, std::string_view hook, const Va
   return counter;
 }
 
-std::int64_t train::current_step(Session& session, const Variable& counter) {
-  return index_values(session.eval(counter))[0];
+std::int64_t train::current_step(Session& session, const Variable& counter,
+                                 const std::stop_token& stop) {
+  return index_values(session.eval(counter, {}, {.stop = stop}))[0];
 }
 
 StopAtStepHook::StopAtStepHook(StopAtStepOptions options) : options_(std::move(options)) {

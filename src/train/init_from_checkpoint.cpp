@@ -1,7 +1,6 @@
 #include "core/errors.h"
 #include "graph/scopes.h"
 #include "ops/restore_ops.h"
-#include "ops/variables.h"
 #include "shardloop/ops.h"
 #include "shardloop/saver.h"
 #include "train/assignments.h"
@@ -76,13 +75,6 @@ void init_from_checkpoint(const std::vector<KeyedVariable>& variables, const std
     variable.set_initial_value(
         add_op(graph, ops::kRestoreOp, {}, std::move(attrs), "checkpoint_initializer").output(0));
   }
-}
-
-std::optional<train::CheckpointSource> train::initial_checkpoint(const Variable& variable) {
-  const Operation source = ops::initial_value(variable).op();
-  if (source.type() != ops::kRestoreOp) return std::nullopt;
-  return CheckpointSource{std::get<std::string>(source.attrs().at("prefix")),
-                          std::get<std::string>(source.attrs().at("key"))};
 }
 
 }  // namespace shardloop

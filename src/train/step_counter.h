@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stop_token>
 #include <string_view>
 
 #include "shardloop/session.h"
@@ -11,6 +12,7 @@ namespace shardloop::train {
 Variable step_counter(const Graph& graph, std::string_view hook, const Variable& given = {});
 
 /// A fetch in a run would give the step from before it, and a run may take many steps.
-std::int64_t current_step(Session& session, const Variable& counter);
+std::int64_t current_step(Session& session, const Variable& counter,
+                          const std::stop_token& stop = {});
 
 }  // namespace shardloop::train

@@ -207,6 +207,19 @@ TEST(Cluster, ASilentOrAbsentTaskIsNamedAndAWaitCanBeStopped) {
   EXPECT_TRUE(fails(ErrorCode::kCancelled, {}, [&] { waiting.eval(w); }));
 }
 
+TEST(Cluster, NoVariableIsPlacedInAGap) {
+  MemoryCluster cluster;
+  const Graph graph;
+  const Variable a = zeros_variable(graph, {});
+  const Variable b = zeros_variable(graph, {});
+  ClusterSpec with_gap = cluster.spec;
+  with_gap["ps"].emplace_back();
+  place_variables(graph, with_gap);
+  Session session(graph, cluster.options());
+  session.run(variables_initializer(graph));
+  EXPECT_EQ(numbers(session.run({a, b})), (Numbers{0, 0}));
+}
+
 TEST(Cluster, MistakesAreRefused) {
   MemoryCluster cluster;
   const Graph graph;

@@ -9,7 +9,7 @@
 #include "io/paths.h"
 #include "ops/hash_table.h"
 #include "shardloop/shardloop.h"
-#include "train/shard_plan.h"
+#include "train/estimator/shard_plan.h"
 
 namespace shardloop::fuzz {
 namespace {

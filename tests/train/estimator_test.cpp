@@ -7,8 +7,8 @@
 #include "core/temp_folder.h"
 #include "shardloop/events.h"
 #include "shardloop/logging.h"
-#include "train/progress.h"
-#include "train/shard_plan.h"
+#include "train/estimator/progress.h"
+#include "train/estimator/shard_plan.h"
 
 namespace shardloop {
 namespace {

@@ -11,7 +11,7 @@
 #include "ops/refusal.h"
 #include "shardloop/layers.h"
 #include "shardloop/ops.h"
-#include "train/batches.h"
+#include "train/keras/batches.h"
 
 namespace shardloop::keras {
 namespace {

@@ -11,7 +11,7 @@
 #include "shardloop/events.h"
 #include "shardloop/file_system.h"
 #include "shardloop/logging.h"
-#include "train/assignments.h"
+#include "train/estimator/initial_values.h"
 
 namespace shardloop {
 namespace {
@@ -207,8 +207,8 @@ TEST_F(SaverTest, InitialisesFromAScope) {
   EXPECT_THROW(init_from_checkpoint(other, prefix, {{"/", "/"}}), NotFoundError);
   init_from_checkpoint(other, "gs://saver", {{"/", "new/"}});
   EXPECT_EQ(numbers(started(other).run({own, head})), (Numbers{5, 7}));
-  EXPECT_EQ(train::initial_checkpoint(own).value().key, "a");
-  EXPECT_FALSE(train::initial_checkpoint(head));
+  EXPECT_EQ(train::describe_initial_values(other),
+            "Trainable variables: 1 restored from " + prefix + " (new/a); 1 constant (head)");
 }
 
 // Trains in a graph of its own until `last`, and gives the bits of all its variables.

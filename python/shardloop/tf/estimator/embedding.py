@@ -1,4 +1,4 @@
-"""A TPUEstimator's embedding tables: see `train/estimator_tables.h`."""
+"""A TPUEstimator's embedding tables: see `train/estimator/tables.h`."""
 
 from collections import namedtuple
 from collections.abc import Callable

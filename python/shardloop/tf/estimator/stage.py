@@ -1,4 +1,4 @@
-"""What C++ calls during one train, evaluate or predict: see `train/estimator_stage.h`."""
+"""What C++ calls during one train, evaluate or predict: see `train/estimator/stage.h`."""
 
 import functools
 import logging

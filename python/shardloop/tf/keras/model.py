@@ -1,4 +1,4 @@
-"""`tf.keras.Model`. Its loops are C++'s, in `train/fit_loop.cpp`."""
+"""`tf.keras.Model`. Its loops are C++'s, in `train/keras/fit_loop.cpp`."""
 
 from __future__ import annotations
 

@@ -19,10 +19,10 @@
 #include "runtime/workspace.h"
 #include "shardloop/ops.h"
 #include "shardloop/replicas.h"
-#include "train/estimator_tables.h"
+#include "train/estimator/replica_input.h"
+#include "train/estimator/stepper.h"
+#include "train/estimator/tables.h"
 #include "train/protocol_error.h"
-#include "train/replica_input.h"
-#include "train/stepper.h"
 
 namespace shardloop::train {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/estimator_tables.h"
+#include "train/estimator/tables.h"
 
 #include <algorithm>
 #include <string>

@@ -1,4 +1,4 @@
-#include "train/batches.h"
+#include "train/keras/batches.h"
 
 #include <algorithm>
 #include <cmath>

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "train/driven_session.h"
-#include "train/estimator_stage.h"
-#include "train/shard_plan.h"
-#include "train/stepper.h"
+#include "train/estimator/shard_plan.h"
+#include "train/estimator/stage.h"
+#include "train/estimator/stepper.h"
 
 namespace shardloop::train {
 
@@ -38,9 +38,10 @@ class EstimatorJob {
   /// Starts the monitored session, with `hooks` in order and the model's own after them.
   void open(std::vector<Hook*> hooks, const std::stop_token& stop, Hook* last = nullptr);
   std::shared_ptr<Session> open_session();
+  /// The hooks that check and save, which it keeps, and then the caller's.
+  std::vector<Hook*> training_hooks(const std::vector<Hook*>& given);
   /// One run with its hooks. Nothing if the input has ended.
   std::optional<NamedTensors> run(const std::function<Round()>& plan_round);
-  void warn_of_unused_input(bool ended);
 
   Graph graph_;
   Stage& stage_;
@@ -68,21 +69,5 @@ std::optional<std::int64_t> training_already_done(const EstimatorOptions& option
                                                   const ShardPlan& plan,
                                                   std::optional<std::int64_t> steps,
                                                   std::optional<std::int64_t> max_steps);
-
-std::string evaluation_folder(const std::string& model_dir, const std::string& name);
-
-/// Says which checkpoints of a training run are evaluated.
-class EvaluationSchedule {
- public:
-  explicit EvaluationSchedule(double throttle_seconds) : timer_({.seconds = throttle_seconds}) {}
-
-  /// Each is true if the checkpoint of `step` is now to be evaluated.
-  bool after_save(std::int64_t step);
-  bool at_end(std::int64_t step);
-
- private:
-  SecondOrStepTimer timer_;
-  bool started_ = false;
-};
 
 }  // namespace shardloop::train

@@ -12,7 +12,7 @@
 #include "core/tensors.h"
 #include "graph/build.h"
 #include "shardloop/ops.h"
-#include "train/stepper.h"
+#include "train/estimator/stepper.h"
 
 namespace shardloop::train {
 namespace {

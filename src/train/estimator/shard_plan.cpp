@@ -1,4 +1,4 @@
-#include "train/shard_plan.h"
+#include "train/estimator/shard_plan.h"
 
 #include <algorithm>
 #include <bit>

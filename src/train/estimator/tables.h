@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "shardloop/embedding.h"
-#include "train/estimator_stage.h"
-#include "train/shard_plan.h"
+#include "train/estimator/shard_plan.h"
+#include "train/estimator/stage.h"
 
 namespace shardloop::train {
 

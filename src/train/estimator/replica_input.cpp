@@ -1,4 +1,4 @@
-#include "train/replica_input.h"
+#include "train/estimator/replica_input.h"
 
 #include <algorithm>
 #include <numeric>
@@ -11,7 +11,7 @@
 #include "runtime/host_tensors.h"
 #include "shardloop/ops.h"
 #include "shardloop/partition.h"
-#include "train/estimator_tables.h"
+#include "train/estimator/tables.h"
 
 namespace shardloop::train {
 namespace {

@@ -1,4 +1,4 @@
-#include "train/fit_loop.h"
+#include "train/keras/fit_loop.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,25 +1,25 @@
-#include "train/estimator_job.h"
+#include "train/estimator/job.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>
-#include <set>
 #include <utility>
 
 #include "core/hosts.h"
 #include "core/log.h"
-#include "core/pause.h"
 #include "core/tensors.h"
 #include "core/terminal.h"
 #include "graph/build.h"
-#include "io/paths.h"
 #include "shardloop/events.h"
 #include "shardloop/file_system.h"
-#include "shardloop/iterators.h"
+#include "train/estimator/evaluation.h"
+#include "train/estimator/initial_values.h"
+#include "train/estimator/progress.h"
+#include "train/estimator/stop_signals.h"
+#include "train/estimator/unused_input.h"
 #include "train/preparation.h"
-#include "train/progress.h"
-#include "train/stop_signals.h"
+#include "train/step_counter.h"
 
 namespace shardloop::train {
 namespace {
@@ -33,71 +33,6 @@ bool has_loss_summary(const Graph& graph) {
   const auto& nodes = graph::Access::data(graph).nodes_by_name;
   const auto found = nodes.find("loss");
   return found != nodes.end() && found->second->def->name == "ScalarSummary";
-}
-
-// How many batches the input has left, if that is known within a moment to be fewer than `limit`.
-std::optional<int> batches_before_end(Session& session, const Pipeline& pipeline, int limit,
-                                      Round round) {
-  round.options.timeout = std::chrono::milliseconds(500);
-  try {
-    for (int count = 0; count < limit; ++count) {
-      if (!draw_batch(session, pipeline.batch, round)) return count;
-    }
-  } catch (const std::exception&) {
-    // A fault in input that was not asked for is not the caller's concern.
-    check_stop(round.options.stop, "the evaluation");
-  }
-  return std::nullopt;
-}
-
-std::int64_t rows_dropped_by(Session& session, const Pipeline& pipeline) {
-  std::vector<graph::Node*> roots;
-  roots.reserve(pipeline.batch.size());
-  for (const Value& value : pipeline.batch) roots.push_back(&graph::Access::node(value.op()));
-  std::set<graph::Edge> handles;
-  for (const graph::Node* node : graph::dependencies(roots, [](graph::Edge) { return true; })) {
-    if (node->def->name != "IteratorGetNext") continue;
-    const graph::Edge handle = node->inputs[0];
-    // One that a hook feeds cannot be reached.
-    const std::string_view type = handle.node->def->name;
-    if (type == "Const" || type == "OneShotIterator") handles.insert(handle);
-  }
-  std::int64_t rows = 0;
-  for (const graph::Edge handle : handles) {
-    rows += GraphIterator(graph::Access::value(handle), {}).dropped_rows(session);
-  }
-  return rows;
-}
-
-void report_evaluation(const NamedTensors& results, const std::string& checkpoint,
-                       const std::string& folder) {
-  const std::int64_t step = index_values(results.at("global_step"))[0];
-  const std::shared_ptr<EventWriter> events = EventWriter::shared(folder);
-  std::vector<std::string> entries;
-  std::vector<std::string> shown;
-  for (const auto& [name, value] : results) {
-    if (name == "global_step") continue;
-    if (value.shape() != Shape()) {
-      entries.push_back(tensor_summary(name, value));
-      shown.push_back(fmt::format("{} = {}", name, to_string(value)));
-    } else if (value.dtype() != DType::kString) {
-      entries.push_back(scalar_summary(name, element_as_double(value, 0)));
-      shown.push_back(fmt::format("{} = {:.8g}", name, element_as_double(value, 0)));
-    } else {
-      try {
-        events->add_summary(value.item<std::string>(), step);
-      } catch (const InvalidArgumentError&) {
-        log_warning("The metric {} is a string but no summary, and is left out of the events",
-                    name);
-      }
-    }
-  }
-  events->add_summary(merge_summaries(entries), step);
-  if (!checkpoint.empty()) {
-    events->add_summary(tensor_summary("checkpoint_path", Tensor::scalar(checkpoint)), step);
-  }
-  events->flush();
-  log_info("Saving dict for global step {}: {}", step, fmt::to_string(fmt::join(shown, ", ")));
 }
 
 }  // namespace
@@ -220,21 +155,20 @@ void EstimatorJob::open(std::vector<Hook*> hooks, const std::stop_token& stop, H
   all.push_back(own_hooks_.emplace_back(std::make_shared<Stepping>(*this)).get());
   round_.options.stop = stop;
   monitored_.emplace(graph_, [this] { return open_session(); }, all, true);
-  monitored_->with_recovery([&](Session& session) {
-    step_ = index_values(session.eval(global_step_, {}, {.stop = stop}))[0];
-  });
+  monitored_->with_recovery(
+      [&](Session& session) { step_ = current_step(session, global_step_, stop); });
 }
 
 std::optional<NamedTensors> EstimatorJob::run(const std::function<Round()>& plan_round) {
   std::vector<Tensor> results;
   try {
     monitored_->with_recovery([&](Session& session) {
-      step_ = index_values(session.eval(global_step_, {}, {.stop = round_.options.stop}))[0];
+      step_ = current_step(session, global_step_, round_.options.stop);
       round_ = plan_round();
       stepper_failed_ = false;
       stage_.begin_run();
       results = monitored_->attempt(stepper_->fetches(), {}, {.stop = round_.options.stop});
-      step_ = index_values(session.eval(global_step_, {}, {.stop = round_.options.stop}))[0];
+      step_ = current_step(session, global_step_, round_.options.stop);
     });
   } catch (const InputHasEnded&) {
     return std::nullopt;
@@ -246,8 +180,7 @@ std::optional<NamedTensors> EstimatorJob::run(const std::function<Round()>& plan
   return stepper_->after_run(results, round_);
 }
 
-TrainResult EstimatorJob::train(const TrainOptions& options) {
-  files().make_folders(options_.model_dir);
+std::vector<Hook*> EstimatorJob::training_hooks(const std::vector<Hook*>& given) {
   const SavingHooks saving =
       stage_.is_chief() ? stage_.saving_hooks(stepper_->model().scaffold) : SavingHooks();
   // The check comes first, so that no checkpoint follows a NaN.
@@ -257,8 +190,13 @@ TrainResult EstimatorJob::train(const TrainOptions& options) {
   for (const auto& hook : own_hooks_) {
     if (hook) hooks.push_back(hook.get());
   }
-  hooks.insert(hooks.end(), options.hooks.begin(), options.hooks.end());
-  open(hooks, options.stop);
+  hooks.insert(hooks.end(), given.begin(), given.end());
+  return hooks;
+}
+
+TrainResult EstimatorJob::train(const TrainOptions& options) {
+  files().make_folders(options_.model_dir);
+  open(training_hooks(options.hooks), options.stop);
 
   std::optional<HeldSignals> signals;
   if (options.saves_on_signal) signals.emplace(stage_.owns_interrupt());
@@ -375,7 +313,7 @@ NamedTensors EstimatorJob::evaluate(const EvaluateOptions& options) {
   if (ended && options.steps && (plan_.replicated || taken == 0)) {
     log_warning("The input ended after {} of {} steps of evaluation", taken, steps);
   }
-  warn_of_unused_input(ended);
+  warn_of_unused_input(*session_, *stepper_, plan_, round_, ended);
   monitored_->close();
 
   NamedTensors results;
@@ -395,32 +333,11 @@ std::optional<NamedTensors> EstimatorJob::predict(const PredictOptions& options)
       return {.options = {.stop = options.stop}, .on_step = [](double) { return true; }};
     });
     if (batch) return batch;
-    warn_of_unused_input(true);
+    warn_of_unused_input(*session_, *stepper_, plan_, round_, true);
   }
   session_ = nullptr;
   monitored_->close();
   return std::nullopt;
-}
-
-void EstimatorJob::warn_of_unused_input(bool ended) {
-  const std::vector<Pipeline>& pipelines = stepper_->pipelines();
-  std::int64_t batches = stepper_->unused_batches();
-  // The steps are often counted so as to stop just short of the remainder.
-  if (!ended && pipelines[0].drops_rows) {
-    const auto left = batches_before_end(*session_, pipelines[0], plan_.batches_per_call, round_);
-    ended = left.has_value();
-    batches += left.value_or(0);
-  }
-  if (!ended) return;
-  std::int64_t rows = batches * plan_.input_batch.value_or(0);
-  for (const Pipeline& pipeline : pipelines) rows += rows_dropped_by(*session_, pipeline);
-  if (rows == 0) return;
-  const bool predicts = plan_.mode == Mode::kPredict;
-  log_warning("drop_remainder left {} row{} out of the {}; {}", rows, rows == 1 ? "" : "s",
-              predicts ? "predictions" : "evaluation",
-              predicts || !plan_.replicated
-                  ? "a short last batch would do no harm here"
-                  : "pad the input to whole batches, with rows that the metrics give no weight");
 }
 
 std::int64_t saved_global_step(const std::string& folder) {
@@ -440,22 +357,6 @@ std::optional<std::int64_t> training_already_done(const EstimatorOptions& option
   if (step < *max_steps) return std::nullopt;
   log_info("Skipping training since max_steps has already saved.");
   return step;
-}
-
-std::string evaluation_folder(const std::string& model_dir, const std::string& name) {
-  return io::join_path(model_dir, name.empty() ? "eval" : "eval_" + name);
-}
-
-bool EvaluationSchedule::after_save(std::int64_t step) {
-  // The first checkpoint is from before any training.
-  if (!std::exchange(started_, true) || !timer_.is_due(step)) return false;
-  return at_end(step);
-}
-
-bool EvaluationSchedule::at_end(std::int64_t step) {
-  if (HeldSignals::pending_on_any_host() || timer_.last_step() == step) return false;
-  timer_.mark(step);
-  return true;
 }
 
 }  // namespace shardloop::train

@@ -1,4 +1,4 @@
-#include "train/stop_signals.h"
+#include "train/estimator/stop_signals.h"
 
 #include <unistd.h>
 

@@ -9,8 +9,8 @@
 #include <stop_token>
 #include <vector>
 
-#include "train/estimator_stage.h"
-#include "train/shard_plan.h"
+#include "train/estimator/shard_plan.h"
+#include "train/estimator/stage.h"
 
 namespace shardloop::train {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "shardloop/keras.h"
-#include "train/batches.h"
+#include "train/keras/batches.h"
 
 namespace shardloop::keras {
 

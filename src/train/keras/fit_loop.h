@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "shardloop/keras.h"
-#include "train/batches.h"
-#include "train/progress_bar.h"
+#include "train/keras/batches.h"
+#include "train/keras/progress_bar.h"
 
 namespace shardloop::keras {
 

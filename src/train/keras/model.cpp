@@ -14,8 +14,8 @@
 #include "shardloop/ops.h"
 #include "shardloop/optimizers.h"
 #include "shardloop/replicas.h"
-#include "train/fit_loop.h"
-#include "train/step_cache.h"
+#include "train/keras/fit_loop.h"
+#include "train/keras/step_cache.h"
 
 namespace shardloop::keras {
 namespace {

@@ -7,7 +7,8 @@
 #include "core/log.h"
 #include "data/iteration.h"
 #include "shardloop/iterators.h"
-#include "train/estimator_job.h"
+#include "train/estimator/evaluation.h"
+#include "train/estimator/job.h"
 #include "train/preparation.h"
 
 namespace shardloop {

@@ -1,4 +1,4 @@
-#include "train/step_cache.h"
+#include "train/keras/step_cache.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "train/progress_bar.h"
+#include "train/keras/progress_bar.h"
 
 #include <algorithm>
 #include <cmath>

@@ -11,7 +11,6 @@
 #include <string_view>
 
 #include "shardloop/events.h"
-#include "shardloop/graph.h"
 
 namespace shardloop::train {
 
@@ -71,8 +70,5 @@ class Progress {
 
 /// Such as "0:07" or "2:05:00".
 std::string duration_text(double seconds);
-
-/// Says where the initial values of the graph's trainable variables come from.
-std::string describe_initial_values(const Graph& graph);
 
 }  // namespace shardloop::train

@@ -1,4 +1,4 @@
-#include "train/stepper.h"
+#include "train/estimator/stepper.h"
 
 #include <utility>
 

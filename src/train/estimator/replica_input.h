@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "shardloop/queues.h"
-#include "train/stepper.h"
+#include "train/estimator/stepper.h"
 
 namespace shardloop::train {
 
