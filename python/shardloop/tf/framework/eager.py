@@ -12,9 +12,7 @@ import numpy as np
 from shardloop import _core
 from shardloop.exports import export
 from shardloop.tf.framework.dtypes import DType, as_dtype
-from shardloop.tf.framework.errors import PythonLoopError as PythonLoopError
-from shardloop.tf.framework.graph import Graph, get_default_graph
-from shardloop.tf.framework.graph import eager_graph as eager_graph
+from shardloop.tf.framework.graph import Graph, eager_graph, get_default_graph
 from shardloop.tf.framework.shapes import TensorShape
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
 

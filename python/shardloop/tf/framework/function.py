@@ -25,11 +25,11 @@ from shardloop.tf.framework.build import op
 from shardloop.tf.framework.control_flow import group
 from shardloop.tf.framework.convert import convert_to_tensor
 from shardloop.tf.framework.defaults import pushed, stacks
-from shardloop.tf.framework.eager import eager_graph, executing_eagerly_outside_functions
+from shardloop.tf.framework.eager import executing_eagerly_outside_functions
 from shardloop.tf.framework.errors import OutOfRangeError, PythonLoopError
-from shardloop.tf.framework.graph import get_default_graph, graph_of
+from shardloop.tf.framework.graph import eager_graph, get_default_graph, graph_of
 from shardloop.tf.framework.scopes import name_scope
-from shardloop.tf.framework.specs import TensorSpec as TensorSpec
+from shardloop.tf.framework.specs import TensorSpec
 from shardloop.tf.framework.tensor import Operation, Tensor, TensorLike
 from shardloop.tf.framework.tracing import Signature, Trace, as_results, replace_tensors
 

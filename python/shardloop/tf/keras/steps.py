@@ -11,7 +11,8 @@ from shardloop.tf.distribute.context import Frame
 from shardloop.tf.distribute.strategy import default_strategy
 from shardloop.tf.framework import Tensor, convert_to_tensor, nest, op
 from shardloop.tf.framework.defaults import pushed, stacks
-from shardloop.tf.framework.function import TensorSpec, function
+from shardloop.tf.framework.function import function
+from shardloop.tf.framework.specs import TensorSpec
 from shardloop.tf.keras import feeding, state
 from shardloop.tf.ops.arguments import optional_tensor
 from shardloop.tf.ops.layout import concat, split
