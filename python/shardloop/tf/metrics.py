@@ -48,12 +48,12 @@ def _choice(value: str, options: tuple[str, ...], argument: str) -> int:
     return options.index(value)
 
 
-def _publish(name: str, metric: Callable[..., Metric]) -> None:
+def _publish(name: str, metric: Callable[..., Metric]) -> Callable[..., Metric]:
     metric.__name__ = metric.__qualname__ = name
-    export(v1=[f"metrics.{name}"])(metric)
+    return export(v1=[f"metrics.{name}"])(metric)
 
 
-def _define_mean(kind: str) -> None:
+def _define_mean(kind: str) -> Callable[..., Metric]:
     def metric(
         values: Any,
         weights: Any = None,
@@ -64,7 +64,7 @@ def _define_mean(kind: str) -> None:
         collections = metrics_collections, updates_collections
         return build_metric(kind, values, values, weights, (), collections, name)
 
-    _publish(kind, metric)
+    return _publish(kind, metric)
 
 
 def _define_comparison(title: str, kind: str, *extras: Any) -> None:
@@ -139,8 +139,8 @@ def _define_top_k(kind: str) -> None:
     _publish(kind, metric)
 
 
-for _kind in ("mean", "mean_tensor"):
-    _define_mean(_kind)
+mean = _define_mean("mean")
+_define_mean("mean_tensor")
 for _kind in ("accuracy", "mean_absolute_error", "mean_squared_error", "root_mean_squared_error"):
     _define_comparison(_kind, _kind)
 for _kind in ("precision", "recall"):

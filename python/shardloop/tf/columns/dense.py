@@ -164,6 +164,14 @@ def _loaded(table: Any, checkpoint: Any, key: str | None) -> Any:
     return table
 
 
+def _new_table(column: Any, state_manager: StateManager) -> Any:
+    settings = column.table_shape, dtypes.float32, column.trainable
+    table = state_manager.create_variable(
+        column, WEIGHTS, *settings, initializer=column.initializer
+    )
+    return _loaded(table, column.ckpt_to_load_from, column.tensor_name_in_ckpt)
+
+
 @private()
 @dataclass(frozen=True)
 class EmbeddingColumn(Embedded):
@@ -185,15 +193,7 @@ class EmbeddingColumn(Embedded):
         return TensorShape([self.dimension])
 
     def create_state(self, state_manager: StateManager) -> None:
-        table = state_manager.create_variable(
-            self,
-            WEIGHTS,
-            self.table_shape,
-            dtypes.float32,
-            self.trainable,
-            initializer=self.initializer,
-        )
-        _loaded(table, self.ckpt_to_load_from, self.tensor_name_in_ckpt)
+        _new_table(self, state_manager)
 
     def _table(self, state_manager: StateManager) -> Any:
         return state_manager.get_variable(self, WEIGHTS)
@@ -232,15 +232,7 @@ class CollectedEmbeddingColumn(Embedded):
         key = self.shared_embedding_collection_name
         found = get_default_graph().get_collection_ref(key)
         if not found:
-            table = state_manager.create_variable(
-                self,
-                WEIGHTS,
-                self.table_shape,
-                dtypes.float32,
-                self.trainable,
-                initializer=self.initializer,
-            )
-            found.append(_loaded(table, self.ckpt_to_load_from, self.tensor_name_in_ckpt))
+            found.append(_new_table(self, state_manager))
         if len(found) > 1 or found[0].shape != self.table_shape:
             raise ValueError(
                 f"column '{self.name}' needs the collection '{key}' for one variable of shape "

@@ -4,7 +4,7 @@ from typing import Any
 
 from shardloop import exports
 from shardloop.exports import export
-from shardloop.tf.metrics import Metric, auc, build_metric
+from shardloop.tf.metrics import Metric, auc, build_metric, mean
 
 # Those that differ from `tf.metrics` in nothing else.
 _SWAPPED = """
@@ -36,16 +36,7 @@ for _kind in (*_SWAPPED.split(), "covariance", "pearson_correlation"):
     _define(_kind)
 
 
-@export("contrib.metrics.streaming_mean")
-def streaming_mean(
-    values: Any,
-    weights: Any = None,
-    metrics_collections: Any = None,
-    updates_collections: Any = None,
-    name: str | None = None,
-) -> Metric:
-    collections = metrics_collections, updates_collections
-    return build_metric("mean", values, values, weights, (), collections, name)
+export("contrib.metrics.streaming_mean")(mean)
 
 
 @export("contrib.metrics.streaming_auc")

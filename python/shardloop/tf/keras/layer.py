@@ -60,13 +60,17 @@ def shapes_of(tensors: Any) -> Any:
     return nest.map_structure(lambda x: getattr(x, "shape", None), tensors)
 
 
+def is_shape(item: Any) -> bool:
+    """Whether it is one shape, rather than a structure of them."""
+    nested = TensorShape, list, tuple, dict
+    listed = isinstance(item, (list, tuple)) and not any(isinstance(x, nested) for x in item)
+    return listed or isinstance(item, TensorShape)
+
+
 def _map_shapes(function: Callable[[TensorShape], Any], shapes: Any) -> Any:
-    """For a structure in which a list or tuple of sizes is one shape."""
     if isinstance(shapes, dict):
         return {key: _map_shapes(function, shape) for key, shape in shapes.items()}
-    if isinstance(shapes, (list, tuple)) and any(
-        isinstance(item, (TensorShape, list, tuple, dict)) for item in shapes
-    ):
+    if isinstance(shapes, (list, tuple)) and not is_shape(shapes):
         return [_map_shapes(function, shape) for shape in shapes]
     return function(TensorShape(shapes))
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from shardloop import exports
 from shardloop.exports import export
 from shardloop.hosts import on_first_host
 from shardloop.settings import VERSIONS
+from shardloop.tf.files import gfile
+from shardloop.tf.files.file_object import GFile
 from shardloop.tf.framework import nest
 from shardloop.tf.keras import optimizers, state
 from shardloop.tf.keras.model import Functional, Model
@@ -27,10 +28,6 @@ from shardloop.tf.layers.base import snake_case
 from shardloop.tf.train.object_checkpoints import restore_object, save_object
 
 _OWN_WEIGHTS = "top_level_model_weights"
-
-
-def _gfile(name: str) -> Any:
-    return exports.find(2, f"io.gfile.{name}")
 
 
 def _h5py() -> Any:
@@ -69,23 +66,23 @@ def check_can_save(model: Model, path: str, weights_only: bool, save_format: Any
 @on_first_host
 def _write_hdf5(path: str, overwrite: bool, fill: Callable[[Any], None]) -> None:
     """The old file stays until the new one is whole."""
-    if not overwrite and _gfile("exists")(path):
+    if not overwrite and gfile.exists(path):
         raise FileExistsError(f"{path} exists, and overwrite is false")
     content = io.BytesIO()
     with _h5py().File(content, "w") as file:
         fill(file)
     if folder := os.path.dirname(path):
-        _gfile("makedirs")(folder)
+        gfile.makedirs(folder)
     partial = f"{path}.{os.getpid()}.partial"
-    with _gfile("GFile")(partial, "wb") as out:
+    with GFile(partial, "wb") as out:
         out.write(content.getvalue())
-    _gfile("rename")(partial, path, overwrite=True)
+    gfile.rename(partial, path, overwrite=True)
 
 
 def _open_hdf5(path: str) -> Any:
-    if not _gfile("exists")(path):
+    if not gfile.exists(path):
         raise FileNotFoundError(f"No file found at {path}")
-    with _gfile("GFile")(path, "rb") as source:
+    with GFile(path, "rb") as source:
         return _h5py().File(io.BytesIO(source.read()), "r")
 
 
@@ -202,7 +199,7 @@ def save_weights(model: Model, filepath: Any, overwrite: bool, save_format: Any)
         _write_hdf5(path, overwrite, put_numbered)
     elif _is_hdf5(path, save_format):
         _write_hdf5(path, overwrite, lambda file: _put_layers(file, model))
-    elif not overwrite and _gfile("exists")(f"{path}.index"):
+    elif not overwrite and gfile.exists(f"{path}.index"):
         raise FileExistsError(f"{path} exists, and overwrite is false")
     else:
         with state.default_session():
@@ -213,9 +210,9 @@ def load_weights(model: Model, filepath: Any, skip_mismatch: bool, by_name: bool
     path = os.fspath(filepath)
     if skip_mismatch and not by_name:
         raise ValueError("skip_mismatch needs by_name")
-    if _gfile("exists")(f"{path}/variables/variables.index"):
+    if gfile.exists(f"{path}/variables/variables.index"):
         path += "/variables/variables"
-    if _gfile("exists")(f"{path}.index") or not (_is_hdf5(path) or _gfile("exists")(path)):
+    if gfile.exists(f"{path}.index") or not (_is_hdf5(path) or gfile.exists(path)):
         if by_name:
             raise ValueError(
                 "by_name is for HDF5 files: a checkpoint follows the model's structure"
@@ -328,7 +325,7 @@ def _compile_as(model: Model, config: dict[str, Any]) -> None:
 @export("keras.models.load_model", "keras.saving.load_model")
 def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) -> Any:
     path = os.fspath(filepath)
-    if _gfile("isdir")(path) or path.endswith(".keras"):
+    if gfile.isdir(path) or path.endswith(".keras"):
         raise NotImplementedError(
             f"{path}: a whole model can be loaded only from HDF5; build the model and use "
             "load_weights, which also reads a SavedModel's folder"

@@ -18,7 +18,6 @@ from shardloop.tf.keras.layers.steps import (
     CellParts,
     accepts,
     as_cell,
-    as_states,
     build_part,
     call_cell,
     initial_states,
@@ -288,6 +287,6 @@ class StackedRNNCells(Layer):
         by_cell = nest.pack_sequence_as(self.state_size, nest.flatten(states))
         for cell, own in zip(self.cells, by_cell, strict=True):
             given = constants if accepts(cell, "constants") else None
-            inputs, new = call_cell(cell, inputs, as_states(own), given, training)
+            inputs, new = call_cell(cell, inputs, nest.as_list(own), given, training)
             after += nest.flatten(new)
         return inputs, nest.pack_sequence_as(self.state_size, after)

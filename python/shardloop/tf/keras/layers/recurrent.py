@@ -16,7 +16,7 @@ from shardloop.tf.framework import (
     op,
 )
 from shardloop.tf.keras.activations import is_activation
-from shardloop.tf.keras.layer import Layer
+from shardloop.tf.keras.layer import Layer, is_shape
 from shardloop.tf.keras.layers import steps
 from shardloop.tf.keras.layers.cells import (
     GRUCell,
@@ -41,18 +41,12 @@ def split_arguments(
         end = len(inputs) - constant_count if len(inputs) > 1 else 1
         initial_state, constants = inputs[1:end] or initial_state, inputs[end:] or constants
         inputs = inputs[0]
-    states, given = (x if x is None else steps.as_states(x) for x in (initial_state, constants))
+    states, given = (x if x is None else nest.as_list(x) for x in (initial_state, constants))
     return inputs, states, given
 
 
 def sequence_shapes(input_shape: Any) -> Any:
     """The shape of the sequence, or a structure of several, without those of any states."""
-
-    def is_shape(item: Any) -> bool:
-        return isinstance(item, TensorShape) or (
-            isinstance(item, (list, tuple))
-            and not any(isinstance(size, (TensorShape, list, tuple, dict)) for size in item)
-        )
 
     if isinstance(input_shape, list) and not is_shape(input_shape):
         input_shape = input_shape[0]
@@ -100,7 +94,7 @@ class RNN(Layer):
 
     @property
     def states(self) -> Any:
-        sizes = steps.as_states(self.cell.state_size)
+        sizes = nest.as_list(self.cell.state_size)
         return self._kept.states or nest.map_structure(lambda _: None, sizes)
 
     @states.setter
@@ -137,7 +131,7 @@ class RNN(Layer):
                     "first layer a `batch_input_shape`, or its Input a `batch_size`"
                 )
             with init_scope():
-                start = steps.as_states(steps.initial_states(self.cell, None, batch, self.dtype))
+                start = nest.as_list(steps.initial_states(self.cell, None, batch, self.dtype))
                 self.states = nest.map_structure(
                     lambda x: tracked(Variable(x, trainable=False)), start
                 )
@@ -155,7 +149,7 @@ class RNN(Layer):
     def get_initial_state(self, inputs: Any) -> list[Any]:
         first = convert_to_tensor(nest.flatten(inputs)[0])
         batch = shapes.shape(first)[1 if self.time_major else 0]
-        return steps.as_states(steps.initial_states(self.cell, None, batch, first.dtype))
+        return nest.as_list(steps.initial_states(self.cell, None, batch, first.dtype))
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         batch, length = self._batch_and_steps(input_shape)

@@ -45,10 +45,6 @@ def accepts(layer: Any, argument: str) -> bool:
     return argument in signature_of(layer.call).names
 
 
-def as_states(states: Any) -> list[Any]:
-    return list(states) if isinstance(states, (list, tuple)) else [states]
-
-
 def map_sizes(make: Callable[[list[Any]], Any], sizes: Any) -> Any:
     """Applies `make` to each size, which is a number or a TensorShape, as a list."""
     return nest.map_structure(lambda size: make(TensorShape(size).as_list()), sizes)
@@ -56,7 +52,7 @@ def map_sizes(make: Callable[[list[Any]], Any], sizes: Any) -> Any:
 
 def output_size(cell: Any) -> Any:
     size = getattr(cell, "output_size", None)
-    return as_states(cell.state_size)[0] if size is None else size
+    return nest.as_list(cell.state_size)[0] if size is None else size
 
 
 def zero_states(sizes: Any, inputs: Any, batch_size: Any, dtype: Any) -> Any:
