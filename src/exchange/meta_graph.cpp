@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/errors.h"
 #include "exchange/node_defs.h"
 #include "exchange/restore_op.h"
 #include "graph/build.h"
