@@ -34,7 +34,7 @@ std::vector<Signature> sample_calls(const Graph& graph, const std::string& words
         reduce_sum(one_hot(top_k(tile(x, {1, 2}), 2).indices, 8), 1),
         cond(
             reduce_max(x) > 0, [&] { return identity(x); }, [&] { return -x; })[0],
-        repeat(graph, 2, twice, {x})[0]}) {
+        repeat(graph, 2, twice, {x})[0], recurrent(reshape(x, {-1, 2, 2}), 2)}) {
     calls.push_back({{{"x", x}}, {{"y", y}}});
   }
   for (const Value& y : {parsed.dense.at("a"), sparse_to_dense(string_split(text)),

@@ -68,6 +68,18 @@ void parse_loop_length(const std::string& text) {
   train::parse_loop_length(text, options);
 }
 
+void parse_vocabulary(const std::string& text) {
+  const std::string path = scratch_folder() + "/vocabulary";
+  write_file(path, text);
+  const Graph graph;
+  const Value table = constant(graph, Tensor::scalar(std::string("table:0,9,1,/columns")));
+  const Operation fill =
+      add_op(graph, "InitializeTableFromTextFileV2", {table, constant(graph, Tensor::scalar(path))},
+             {{"key_index", std::int64_t{1}}, {"value_index", std::int64_t{0}}});
+  LookupTable::vocabulary(graph, path);
+  Session(graph, {.threads = 1}).run({tables_initializer(graph), fill});
+}
+
 struct Notation {
   std::string sample;
   void (*parse)(const std::string&);
@@ -80,6 +92,7 @@ const std::vector<Notation>& notations() {
       {"*/[^c-e]-\\1?", parse_pattern},
       {"a/b:0", parse_value_name},
       {"90s", parse_loop_length},
+      {"0.5\t7\n-2\t8\n", parse_vocabulary},
       {"cuda:a=0.9,fast_products=true", [](const std::string& text) { pjrt::parse_backend(text); }},
       {"4 5 2,1:-", [](const std::string& text) { exchange::parse_slice_spec(text); }},
       {"table:0,7,9,2,/words", [](const std::string& text) { ops::TableKind::of(text); }},

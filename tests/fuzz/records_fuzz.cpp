@@ -6,6 +6,7 @@
 #include <string>
 
 #include "fuzz/target.h"
+#include "io/fixed_length_reader.h"
 #include "io/line_reader.h"
 #include "io/report.h"
 #include "proto/event.pb.h"
@@ -16,10 +17,10 @@
 namespace shardloop::fuzz {
 namespace {
 
-template <class Reader>
-bool read_to_end(const std::string& path, Compression compression) {
+template <class Reader, class... Layout>
+bool read_to_end(const std::string& path, Compression compression, Layout... layout) {
   try {
-    for (Reader reader(path, compression); reader.next();) {
+    for (Reader reader(path, compression, layout...); reader.next();) {
     }
     return true;
   } catch (const Error& error) {
@@ -38,6 +39,9 @@ bool try_records(std::string_view bytes) {
   for (const Compression format : {Compression::kGzip, Compression::kZlib, Compression::kNone}) {
     write_file(path, bytes);
     read_to_end<RecordReader>(path, format);
+    const auto size = std::ssize(bytes);
+    read_to_end<io::FixedLengthReader>(
+        path, format, io::FixedLengthReader::Sizes{1 + size % 7, size % 5, size % 3});
     taken = read_to_end<io::LineReader>(path, format) || taken;
     RecordWriter(path, format, {.level = 1}).write(bytes);
     ensure(RecordReader(path, format).next() == bytes, "a record reads back the same");

@@ -3,8 +3,10 @@
 // an answer that does not blame the server.
 
 #include <algorithm>
+#include <ranges>
 
 #include "fuzz/target.h"
+#include "serve/options.h"
 #include "serve/requests.h"
 #include "serve/responses.h"
 #include "serve/rest_api.h"
@@ -49,7 +51,9 @@ Inputs request_bodies() {
   return {
       R"({"instances": [{"a": [1.5, -2e3], "b": "\u00e9"}, {"a": [NaN, 0], "b": {"b64": "QQ=="}}]})",
       R"({"signature_name": "s", "inputs": [[1, 2], [3, -Infinity]]})",
-      R"({"inputs": {"a": [true, false]}})", R"({"instances": ["x", "y"]})",
+      "--model-dir\nm/\n--port=0\n--max-batch-size=4\n--allowed-batch-sizes=2,4",
+      R"({"inputs": {"a": [true, false]}})",
+      R"({"instances": ["x", "y"]})",
       R"({"context": {"c": [1, 2]}, "examples": [{"a": 0.5, "b": ["x", {"b64": ""}]}]})"};
 }
 
@@ -87,10 +91,19 @@ Inputs sound_routes() {
           "/v1/models/m:classify\n" + examples, "/v1/models/m:regress\n" + examples};
 }
 
-const Registration kRequest("request", {[](std::string_view text) {
-                                          return is_good_request([&] { read_body(text); });
-                                        },
-                                        request_bodies});
+// The server's arguments, a line for each.
+bool try_flags(std::string_view text) {
+  std::vector<std::string_view> words;
+  for (const auto word : std::views::split(text, '\n'))
+    words.emplace_back(word.begin(), word.end());
+  return is_good_request([&] { serve::parse_options(words); });
+}
+
+bool try_body_or_flags(std::string_view text) {
+  return is_good_request([&] { read_body(text); }) || try_flags(text);
+}
+
+const Registration kRequest("request", {try_body_or_flags, request_bodies});
 const Registration kRoute("route", {try_route, sound_routes});
 
 }  // namespace
