@@ -14,7 +14,7 @@
 
 // Arrays of vectors stay in registers only if every loop over them is unrolled. With a
 // sanitiser's checks on each access, the unrolled code would take minutes to compile.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if HWY_IS_ASAN || HWY_IS_TSAN
 #define SHARDLOOP_UNROLL
 #else
 #define SHARDLOOP_UNROLL _Pragma("GCC unroll 16")
