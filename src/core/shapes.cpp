@@ -89,21 +89,21 @@ Shape shape_of_rank(std::int64_t rank) {
 Shape with_axis(const Shape& shape, int axis, std::int64_t size) {
   if (!shape.has_rank()) return shape;
   Dims dims = shape.dims();
-  dims.insert(dims.begin() + axis, size);
+  dims.insert(dims.begin() + normalize_axis(axis, shape.rank() + 1), size);
   return dims;
 }
 
 Shape without_axis(const Shape& shape, int axis) {
   if (!shape.has_rank()) return shape;
   Dims dims = shape.dims();
-  dims.erase(dims.begin() + axis);
+  dims.erase(dims.begin() + normalize_axis(axis, shape.rank()));
   return dims;
 }
 
 Shape with_size(const Shape& shape, int axis, std::int64_t size) {
   if (!shape.has_rank()) return shape;
   Dims dims = shape.dims();
-  dims[axis] = size;
+  dims[normalize_axis(axis, shape.rank())] = size;
   return dims;
 }
 

@@ -46,7 +46,11 @@ void expect_feature_type(DType dtype) {
 }
 
 void expect_feature_count(std::string_view what, std::int64_t count, std::int64_t wanted) {
-  if (count != kUnknown && count != wanted) invalid("expected {} {}, not {}", wanted, what, count);
+  if (count != wanted) invalid("expected {} {}, not {}", wanted, what, count);
+}
+
+void expect_feature_count(std::string_view what, const Shape& list, std::int64_t wanted) {
+  if (list.is_static()) expect_feature_count(what, list.elements(), wanted);
 }
 
 void refuse_ragged(const OpUse& op, std::string_view types) {
@@ -130,10 +134,10 @@ void parse_group(const io::ExampleBatch& batch, const FeatureGroup& group, Featu
 
 // The sparse keys are input `first`, and the dense and ragged ones follow.
 void check_feature_keys(const OpUse& op, const FeatureGroup& group, int first) {
-  expect_feature_count("sparse keys", op.shape(first).elements(), std::ssize(group.sparse_types));
-  expect_feature_count("dense keys", op.shape(first + 1).elements(),
+  expect_feature_count("sparse keys", op.shape(first), std::ssize(group.sparse_types));
+  expect_feature_count("dense keys", op.shape(first + 1),
                        std::ssize(group.dense_shapes));
-  expect_feature_count("ragged keys", op.shape(first + 2).elements(), 0);
+  expect_feature_count("ragged keys", op.shape(first + 2), 0);
 }
 
 void define_parse_example_v2(OpTable& table) {
@@ -185,8 +189,11 @@ void define_old_parse_examples(OpTable& table) {
       .infer =
           [=](const OpUse& op) {
             op.expect_rank(0, 1);
+            const FeatureGroup group = example_group(op);
+            expect_feature_count("keys and defaults", op.input_count() - 2,
+                                 key_count(group) + std::ssize(group.dense_shapes));
             ValueInfos outputs;
-            infer_features(op, example_group(op), 2 + key_count(example_group(op)), outputs);
+            infer_features(op, group, 2 + key_count(group), outputs);
             return outputs;
           },
       .gradient = no_gradient,
@@ -273,7 +280,7 @@ void define_parse_sequence_example(OpTable& table) {
                                  op.attr<std::int64_t>("Nfeature_list_dense"));
             check_feature_keys(op, context, 2);
             check_feature_keys(op, lists, 5);
-            expect_feature_count("flags for missing lists", op.shape(kMayBeMissing).elements(),
+            expect_feature_count("flags for missing lists", op.shape(kMayBeMissing),
                                  std::ssize(lists.dense_shapes));
             ValueInfos outputs;
             infer_features(op, context, kDefaults, outputs);

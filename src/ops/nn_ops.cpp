@@ -173,6 +173,7 @@ void define_nn_ops(OpTable& table) {
       .inputs = {{"features", kFloats}, {"labels", kFloats}},
       .infer =
           [](const OpUse& op) {
+            op.expect_rank(1, 1, Shape::kMaxRank);
             return losses_and_gradient(op, merge_shapes(op.shape(0), op.shape(1)));
           },
       .gradient =

@@ -80,6 +80,12 @@ TEST(ShapeTest, EditsAxes) {
   }
 }
 
+TEST(ShapeTest, RefusesToEditAnAxisThatItLacks) {
+  EXPECT_THROW(with_axis({2}, 2, 1), InvalidArgumentError);
+  EXPECT_THROW(without_axis({}, -1), InvalidArgumentError);
+  EXPECT_THROW(with_size({2}, 1, 1), InvalidArgumentError);
+}
+
 TEST(ShapeTest, GivesRowMajorStrides) {
   EXPECT_EQ(row_major_strides({2, 3, 4}), Dims({12, 4, 1}));
   EXPECT_EQ(row_major_strides({}), Dims());
