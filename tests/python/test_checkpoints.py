@@ -10,7 +10,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 import tensorflow.compat.v2 as tf2
 
-FORMATS = Path(__file__).resolve().parents[3] / "shared" / "data" / "tf-formats"
+from outside import FORMATS
 
 
 @pytest.mark.skipif(not FORMATS.exists(), reason=f"there are no public checkpoints in {FORMATS}")

@@ -17,10 +17,10 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
+import outside
 from processes import need_plugin
 
 ROOT = Path(__file__).resolve().parents[2]
-SHARED = ROOT.parent / "shared"
 # The silence after which a task gives up, in the tests that wait for that.
 PATIENCE = 4
 
@@ -373,10 +373,10 @@ def test_the_example_trains_and_evaluates_on_a_cluster(loopback):
 
 def test_a_public_mnist_program_learns_on_two_workers(loopback):
     need_plugin("grpc")
-    program = SHARED / "seeds/runnable/mnist_main.py"
+    program = outside.program("mnist_main.py")
     if not program.exists():
         pytest.skip("the shared programs and data are not beside the project")
-    variables = {"SHARDLOOP_DATA": SHARED / "data", "PYTHONDONTWRITEBYTECODE": 1}
+    variables = {"SHARDLOOP_DATA": outside.DATA, "PYTHONDONTWRITEBYTECODE": 1}
     output = loopback.launch("--workers", 2, "--ps", 1, program, **variables).finish()
     # Each worker reports after every 1,000 of its own steps, up to step 30,000.
     assert max(map(int, re.findall(r"GLOBAL STEP (\d+)", output))) >= 28_000

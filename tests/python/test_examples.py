@@ -11,8 +11,9 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import save_file
 
+from outside import REVIEWS
+
 ROOT = Path(__file__).resolve().parents[2]
-REVIEWS = ROOT.parent / "shared/data/movie_reviews.tar.gz"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 

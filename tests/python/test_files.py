@@ -8,15 +8,14 @@ import subprocess
 import sys
 import threading
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import shardloop
+from outside import FORMATS
 
-FORMATS = Path(__file__).resolve().parents[3] / "shared/data/tf-formats"
 TEXT = "naïve\t日本\n\nlast"
 
 

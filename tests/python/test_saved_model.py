@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.saved_model import loader_impl
 
+from outside import FORMATS
 from shardloop.cli import main
 
-FORMATS = Path(__file__).resolve().parents[3] / "shared/data/tf-formats"
 X = np.arange(6, dtype=np.float32).reshape(2, 3) / 4
 
 

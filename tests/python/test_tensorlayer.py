@@ -11,13 +11,13 @@ import pytest
 import tensorflow as tf
 import tensorlayer as tl
 
+import outside
 from harness import sample
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
-PROGRAM = SHARED / "seeds" / "runnable" / "tl_tpu.py"
+PROGRAM = outside.program("tl_tpu.py")
 needs_program = pytest.mark.skipif(
-    not (PROGRAM.exists() and (SHARED / "data" / "mnist").exists()),
-    reason="the program and MNIST are not in the repository, and ../shared does not hold them",
+    not (PROGRAM.exists() and (outside.DATA / "mnist").exists()),
+    reason="the program and MNIST are not beside the checkout",
 )
 
 
@@ -81,7 +81,7 @@ def test_faults():
 
 def launch(program):
     command = [Path(sys.executable).with_name("shardloop"), "run", program]
-    environment = {**os.environ, "SHARDLOOP_DATA": str(SHARED / "data")}
+    environment = {**os.environ, "SHARDLOOP_DATA": str(outside.DATA)}
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 

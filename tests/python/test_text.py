@@ -4,12 +4,11 @@ import hashlib
 import json
 import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
-REVIEWS = Path(__file__).resolve().parents[3] / "shared/data/movie_reviews.tar.gz"
+from outside import REVIEWS
 
 
 def test_lower_case_is_pythons():
