@@ -10,8 +10,8 @@
 namespace shardloop {
 
 /// Element types, numbered as in TensorFlow. Ops compute in the first group. Those of the second
-/// are for holding what files hold, and have no arithmetic. `kResource` is the type of a variable's
-/// handle; no tensor holds it.
+/// are for holding what files hold: they can be moved and cast, and the narrow integers have basic
+/// arithmetic. `kResource` is the type of a variable's handle; no tensor holds it.
 enum class DType : std::uint8_t {
   kFloat32 = 1,
   kFloat64 = 2,

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "bindings.h"
+#include "shardloop/error.h"
 
 namespace shardloop::python {
 namespace {
@@ -118,6 +119,17 @@ Interruptible::Interruptible() {
 
 Interruptible::~Interruptible() {
   if (armed_ && watch != nullptr) disarm();
+}
+
+void block(FunctionRef<void(const std::stop_token&)> work) {
+  try {
+    const Interruptible interruptible;
+    const WithoutGil released;
+    work(interruptible.token());
+  } catch (const CancelledError&) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    throw;
+  }
 }
 
 }  // namespace shardloop::python

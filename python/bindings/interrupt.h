@@ -6,6 +6,8 @@
 
 #include <stop_token>
 
+#include "core/function_ref.h"
+
 namespace shardloop::python {
 
 /// Releases the GIL while it lives. Use it in place of nanobind's guard, under which a daemon
@@ -41,5 +43,8 @@ class Interruptible {
   bool armed_ = false;
   std::stop_token token_;
 };
+
+/// Calls `work` without the GIL, and with a token that Ctrl-C stops.
+void block(FunctionRef<void(const std::stop_token&)> work);
 
 }  // namespace shardloop::python

@@ -51,17 +51,6 @@ nb::list Call::run(OwnedSession& owner, const nb::tuple& values, std::int64_t ti
   return to_arrays(std::move(results));
 }
 
-void block(FunctionRef<void(const std::stop_token&)> work) {
-  try {
-    const Interruptible interruptible;
-    const WithoutGil released;
-    work(interruptible.token());
-  } catch (const CancelledError&) {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    throw;
-  }
-}
-
 nb::list to_arrays(std::vector<Tensor> tensors) {
   nb::list arrays;
   for (Tensor& tensor : tensors) arrays.append(release_to_numpy(std::move(tensor)));

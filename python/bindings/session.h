@@ -42,9 +42,6 @@ class Call {
   std::vector<Value> feeds_;
 };
 
-/// Calls `work` without the GIL, and with a token that Ctrl-C stops.
-void block(FunctionRef<void(const std::stop_token&)> work);
-
 nb::list to_arrays(std::vector<Tensor> tensors);
 
 }  // namespace shardloop::python

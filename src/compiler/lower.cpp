@@ -61,7 +61,7 @@ void run_first(std::vector<Node*>& nodes, bool (*wanted)(const Node&)) {
   std::vector<Node*> roots = nodes;
   std::erase_if(roots, [&](const Node* node) { return !wanted(*node); });
   if (roots.empty()) return;
-  const std::vector<Node*> early = dependencies(std::move(roots), [](Edge) { return true; });
+  const std::vector<Node*> early = dependencies(std::move(roots));
   std::ranges::stable_partition(nodes, [&](const Node* node) {
     return std::ranges::binary_search(early, node->id, {}, &Node::id);
   });

@@ -148,7 +148,7 @@ Vals OpLowerer::expand(const Lowering& op) {
   };
   std::vector<graph::Node*> roots(outputs.size());
   std::ranges::transform(outputs, roots.begin(), &graph::Edge::node);
-  for (const graph::Node* node : dependencies(std::move(roots), [](graph::Edge) { return true; })) {
+  for (const graph::Node* node : dependencies(std::move(roots))) {
     if (lowered.contains(node)) continue;
     ensure(node->def->form == graph::Form::kPlain && node->writes().empty(),
            "a composite expands to plain ops without state");

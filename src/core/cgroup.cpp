@@ -3,8 +3,13 @@
 #include <fmt/core.h>
 
 #include <fstream>
+#include <string_view>
+
+#include "core/function_ref.h"
+#include "core/shapes.h"
 
 namespace shardloop {
+namespace {
 
 std::int64_t tightest_limit(const std::string& membership_file, const std::string& cgroup_root,
                             std::string_view controller,
@@ -27,6 +32,25 @@ std::int64_t tightest_limit(const std::string& membership_file, const std::strin
     }
   }
   return tightest;
+}
+
+// Version 2 keeps "quota period" in one file, version 1 in two. No limit reads "max" or -1.
+int quota_in(const std::string& folder) {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? static_cast<int>(ceil_div(quota, period)) : 0;
+}
+
+}  // namespace
+
+int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgroup_root) {
+  return static_cast<int>(
+      tightest_limit(membership_file, cgroup_root, "cpu",
+                     [](const std::string& folder) { return quota_in(folder); }));
 }
 
 std::int64_t cgroup_memory_limit(const std::string& membership_file,

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 #include <thread>
 
 #ifdef __x86_64__
@@ -14,7 +13,6 @@
 
 #include "core/cgroup.h"
 #include "core/environment.h"
-#include "core/shapes.h"
 #include "shardloop/error.h"
 
 namespace shardloop {
@@ -38,24 +36,7 @@ std::uint64_t float_mode() { return 0; }
 void set_float_mode(std::uint64_t) {}
 #endif
 
-// Version 2 keeps "quota period" in one file, version 1 in two. No limit reads "max" or -1.
-int quota_in(const std::string& folder) {
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? static_cast<int>(ceil_div(quota, period)) : 0;
-}
-
 }  // namespace
-
-int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgroup_root) {
-  return static_cast<int>(
-      tightest_limit(membership_file, cgroup_root, "cpu",
-                     [](const std::string& folder) { return quota_in(folder); }));
-}
 
 int limited_cpus(int cpus, std::string_view limit) {
   const bool share = limit.starts_with("1/");

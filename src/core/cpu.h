@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 namespace shardloop {
@@ -12,10 +11,6 @@ int available_cpus();
 
 /// What `limit` leaves of `cpus`, and at least one. It is a number, or a share such as "1/3".
 int limited_cpus(int cpus, std::string_view limit);
-
-/// The tightest CPU quota, rounded up, of the cgroups that `membership_file` (in the format of
-/// /proc/self/cgroup) names under `cgroup_root`. Zero if there is none.
-int cgroup_cpu_quota(const std::string& membership_file, const std::string& cgroup_root);
 
 /// Tells the processor that this thread is waiting in a loop.
 void spin_pause();

@@ -10,7 +10,6 @@
 
 #include "core/cgroup.h"
 #include "core/errors.h"
-#include "core/room.h"
 
 namespace shardloop {
 namespace {

@@ -207,7 +207,7 @@ std::vector<Value> to_element(const Graph& graph, const Dataset& dataset, bool s
 void expect_self_contained(const Graph& graph, const graph::Edges& captures) {
   std::vector<graph::Node*> roots;
   for (const graph::Edge capture : captures) roots.push_back(capture.node);
-  for (const graph::Node* node : dependencies(roots, [](graph::Edge) { return true; })) {
+  for (const graph::Node* node : dependencies(roots)) {
     if (node->graph != &graph::Access::data(graph)) {
       invalid("{} belongs to another graph", node->describe());
     }

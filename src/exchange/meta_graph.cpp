@@ -279,8 +279,7 @@ ReadGraph read_meta_graph(const Graph& graph, const proto::MetaGraphDef& meta,
 
 SavedState restored_by(const Operation& restore) {
   SavedState saved;
-  for (const Node* node :
-       graph::dependencies({&Access::node(restore)}, [](Edge) { return true; })) {
+  for (const Node* node : graph::dependencies({&Access::node(restore)})) {
     const std::string_view type = node->def->name;
     const bool is_table = type == "LookupTableImportV2";
     if (!is_table && type != "Assign" && type != "AssignVariableOp") continue;

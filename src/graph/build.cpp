@@ -183,7 +183,7 @@ void finish_region(GraphData& graph, const Results& results) {
     (target.region == &region ? roots : region.outer_controls).push_back(&target);
   }
   if (graph.context.last_effect != nullptr) roots.push_back(graph.context.last_effect);
-  region.live = dependencies(std::move(roots), [](Edge) { return true; });
+  region.live = dependencies(std::move(roots));
   for (const Node* node : region.live) {
     std::ranges::for_each(node->inputs, use);
     for (Node* control : node->control_inputs) {
@@ -242,6 +242,22 @@ std::vector<Node*> dependencies(std::vector<Node*> roots, FunctionRef<bool(Edge)
   }
   std::ranges::sort(found, {}, &Node::id);
   return found;
+}
+
+std::vector<Node*> dependencies(std::vector<Node*> roots) {
+  return dependencies(std::move(roots), [](Edge) { return true; });
+}
+
+void rebind_variable(Node& node, int input, Node& handle) {
+  const ValueInfo old = node.inputs[input].node->state_info();
+  const ValueInfo info = handle.state_info();
+  ensure(node.region != nullptr && node.region->live.empty(), "the node's region is not finished");
+  if (info.dtype != old.dtype || info.shape != old.shape) {
+    invalid("variable {} must be {}{}, not {}{}", handle.describe(), old.dtype, old.shape,
+            info.dtype, info.shape);
+  }
+  const std::unique_lock lock(node.graph->mutex);
+  node.inputs[input] = {&handle, 0};
 }
 
 }  // namespace shardloop::graph

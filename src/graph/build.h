@@ -33,5 +33,11 @@ void refine_shape(Edge edge, const Shape& shape);
 /// The nodes that `roots` depend on, themselves included, in order of creation. The walk follows
 /// control edges, and the data edges that `follow` accepts, to nodes in the same region.
 std::vector<Node*> dependencies(std::vector<Node*> roots, FunctionRef<bool(Edge)> follow);
+/// The same along every edge.
+std::vector<Node*> dependencies(std::vector<Node*> roots);
+
+/// Points `input` of a node, in a region that is not finished, at another variable of the same type
+/// and shape.
+void rebind_variable(Node& node, int input, Node& handle);
 
 }  // namespace shardloop::graph

@@ -99,7 +99,7 @@ ValueInfos OpUse::infer() const {
     if (!input.types.contains(dtype(i))) {
       const bool stored = is_stored_only(dtype(i));
       mistyped("'{}' must be {}, not {}{}", input.name, describe(input.types), dtype(i),
-               stored ? ", which is only stored and moved; cast it first" : "");
+               stored ? ", in which it does not compute; cast it first" : "");
     }
     if (!input.shared) continue;
     if (first_shared < 0) first_shared = i;

@@ -1,7 +1,7 @@
 #include "ir/largest_value.h"
 
 #include "core/errors.h"
-#include "core/room.h"
+#include "core/memory.h"
 
 namespace shardloop::ir {
 

@@ -1,17 +1,10 @@
 #pragma once
 
-// The families of ops on images, and what they share. They have differential cases.
+// What the shape rules of ops on images share.
 
 #include "ops/host_rules.h"
 
 namespace shardloop::ops {
-
-void define_codec_ops(OpTable& table);
-void define_resize_ops(OpTable& table);
-void define_warp_ops(OpTable& table);
-void define_color_ops(OpTable& table);
-void define_box_ops(OpTable& table);
-void define_suppression_ops(OpTable& table);
 
 /// All that is known of an input's shape, which must fit `form`.
 inline Shape shape_like(const OpUse& op, int input, const Shape& form) {

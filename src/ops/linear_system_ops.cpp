@@ -1,8 +1,6 @@
 // Solutions, inverses, determinants and Cholesky factors of batches of square matrices. They run on
 // the host, in doubles, one matrix at a time.
 
-#include "ops/linear_system_ops.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>

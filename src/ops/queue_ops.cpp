@@ -1,5 +1,3 @@
-#include "ops/queue_ops.h"
-
 #include <algorithm>
 #include <limits>
 #include <utility>

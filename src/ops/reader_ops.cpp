@@ -12,7 +12,6 @@
 #include "io/line_reader.h"
 #include "ops/handle_ops.h"
 #include "ops/host_rules.h"
-#include "ops/queue_ops.h"
 #include "ops/tensor_queue.h"
 #include "shardloop/file_system.h"
 

@@ -3,9 +3,6 @@
 #include <unordered_map>
 
 #include "core/errors.h"
-#include "ops/image_ops.h"
-#include "ops/linear_system_ops.h"
-#include "ops/queue_ops.h"
 #include "ops/stored_types.h"
 
 namespace shardloop::ops {

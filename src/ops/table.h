@@ -20,6 +20,7 @@ void define_unary_ops(OpTable& table);
 void define_binary_ops(OpTable& table);
 void define_reduction_ops(OpTable& table);
 void define_matrix_ops(OpTable& table);
+void define_linear_system_ops(OpTable& table);
 void define_shape_ops(OpTable& table);
 void define_slicing_ops(OpTable& table);
 void define_indexing_ops(OpTable& table);
@@ -57,5 +58,13 @@ void define_lookup_ops(OpTable& table);
 void define_sparse_ops(OpTable& table);
 void define_sparse_math_ops(OpTable& table);
 void define_column_ops(OpTable& table);
+void define_queue_ops(OpTable& table);
+void define_reader_ops(OpTable& table);
+void define_codec_ops(OpTable& table);
+void define_resize_ops(OpTable& table);
+void define_warp_ops(OpTable& table);
+void define_color_ops(OpTable& table);
+void define_box_ops(OpTable& table);
+void define_suppression_ops(OpTable& table);
 
 }  // namespace shardloop::ops

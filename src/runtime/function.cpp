@@ -51,7 +51,7 @@ Data Function::interpret(const Data& arguments) const {
   for (const Fetch& fetch : fetches_.list) {
     roots.push_back(&Access::node(fetch.value ? fetch.value.op() : fetch.op));
   }
-  for (graph::Node* node : dependencies(std::move(roots), [](graph::Edge) { return true; })) {
+  for (graph::Node* node : dependencies(std::move(roots))) {
     if (!interpreter.knows(*node)) interpreter.run(*node);
   }
   return interpreter.values(Access::edges(outputs_));

@@ -11,8 +11,6 @@
 #include "ops/harness.h"
 #include "ops/host_rules.h"
 #include "ops/image_ops.h"
-#include "ops/linear_system_ops.h"
-#include "ops/queue_ops.h"
 #include "ops/restore_ops.h"
 #include "ops/step_report.h"
 

@@ -107,7 +107,7 @@ def test_literals_are_exact():
 def test_arithmetic_is_refused(name):
     x = tf.zeros([2, 2], name)
     for build in (lambda: x + 1, lambda: tf.reduce_sum(x), lambda: x @ x):
-        with pytest.raises(TypeError, match=f"not {name}, which is only stored and moved; cast"):
+        with pytest.raises(TypeError, match=f"not {name}, in which it does not compute; cast"):
             build()
 
 

@@ -22,8 +22,8 @@ std::string origin_of_variable(const Variable& variable) {
       source.type() == ops::kRestoreOp) {
     return "restored from " + std::get<std::string>(source.attrs().at("prefix"));
   }
-  const std::vector<graph::Node*> nodes = graph::dependencies(
-      {&graph::Access::node(variable.initializer())}, [](graph::Edge) { return true; });
+  const std::vector<graph::Node*> nodes =
+      graph::dependencies({&graph::Access::node(variable.initializer())});
   const auto is_random = [](const graph::Node* node) { return node->def->random; };
   return std::ranges::any_of(nodes, is_random) ? "random" : "constant";
 }

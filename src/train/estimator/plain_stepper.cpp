@@ -29,7 +29,7 @@ std::vector<Value> drawn_values(const std::vector<Fetch>& fetches) {
   }
   const auto draws = [](const graph::Node* node) { return node->def->name == "IteratorGetNext"; };
   std::vector<Value> values;
-  for (graph::Node* node : graph::dependencies(roots, [](graph::Edge) { return true; })) {
+  for (graph::Node* node : graph::dependencies(roots)) {
     if (std::ranges::any_of(node->control_inputs, draws)) return {};
     if (!draws(node)) continue;
     if (!node->control_inputs.empty()) return {};

@@ -6,7 +6,7 @@
 
 #include "core/errors.h"
 #include "core/log.h"
-#include "graph/rebind.h"
+#include "graph/build.h"
 #include "graph/scopes.h"
 #include "ir/table_rows.h"
 #include "nn/embedding_parts.h"

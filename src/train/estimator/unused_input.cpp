@@ -30,7 +30,7 @@ std::int64_t rows_dropped_by(Session& session, const Pipeline& pipeline) {
   roots.reserve(pipeline.batch.size());
   for (const Value& value : pipeline.batch) roots.push_back(&graph::Access::node(value.op()));
   std::set<graph::Edge> handles;
-  for (const graph::Node* node : graph::dependencies(roots, [](graph::Edge) { return true; })) {
+  for (const graph::Node* node : graph::dependencies(roots)) {
     if (node->def->name != "IteratorGetNext") continue;
     const graph::Edge handle = node->inputs[0];
     // One that a hook feeds cannot be reached.

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "ops/table.h"
-
-namespace shardloop::ops {
-
-void define_linear_system_ops(OpTable& table);
-
-}  // namespace shardloop::ops
