@@ -460,3 +460,12 @@ def test_counts_that_would_divide_by_zero_are_refused(eager):
         regression().fit(X, LABELS, validation_split=0.5, validation_freq=0)
     with pytest.raises(ValueError, match="n cannot be 1"):
         keras.preprocessing.text.one_hot("word", 1)
+
+
+@pytest.mark.parametrize("limit", ["clipvalue", "clipnorm", "global_clipnorm"])
+def test_a_legacy_optimizer_refuses_to_clip_at_zero(eager, limit):
+    weight = tf.Variable([1.0])
+    with pytest.raises(ValueError, match="limit of 0"):
+        keras.optimizers.legacy.SGD(**{limit: 0}).apply_gradients([(tf.ones([1]), weight)])
+    keras.optimizers.SGD(0.5, **{limit: 0}).apply_gradients([(tf.ones([1]), weight)])
+    assert weight.numpy() == [0.5]

@@ -77,6 +77,9 @@ class Optimizer(Trackable):
         settings = {key: vars(self).get(key) for key in (*self._settings, *_SHARED)}
         if variable is None or not self._decays(variable):
             del settings["weight_decay"]
+        limits = [settings[key] for key in ("clipvalue", "clipnorm", "global_clipnorm")]
+        if self._legacy and 0 in limits:
+            raise ValueError("a clipping limit of 0 would leave no gradient; use None for no limit")
         # Only Keras's legacy optimisers clip both elements and norms.
         if not self._legacy and (settings["clipnorm"] or settings["global_clipnorm"]):
             del settings["clipvalue"]
