@@ -132,18 +132,15 @@ void Caller::specialize(const Item& arguments) {
   key.add(reinterpret_cast<std::uintptr_t>(function_->region));
   for (const std::size_t i : function_->used)
     key.add(shapes_.emplace_back(input(arguments, i).shape()));
-  std::shared_ptr<const runtime::Compiled> found = workspace_->region_programs().find(key.bytes());
-  if (found == nullptr || !workspace_->is_current(*found)) {
+  compiled_ = workspace_->region_program(key, [&] {
     compiler::Request request{.fetches = function_->fetches, .region = function_->region};
     const graph::Edges inputs = inputs_of(*function_);
     for (const std::size_t i : function_->used) {
       const Tensor& tensor = input(arguments, i);
       request.feeds.push_back({inputs[i], tensor.dtype(), tensor.shape()});
     }
-    found = workspace_->compile(std::move(request));
-    workspace_->region_programs().put(key.bytes(), found);
-  }
-  compiled_ = std::move(found);
+    return request;
+  });
 }
 
 Item Caller::operator()(const Item& arguments, std::int64_t index, const Patience& patience) {

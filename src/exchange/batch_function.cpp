@@ -57,11 +57,7 @@ BatchTensors run_batch(const BatchedFunction& function, const BatchTensors& inpu
     request.feeds.push_back({function.fed[i], inputs[i].dtype(), inputs[i].shape()});
     parameters.push_back(const_cast<std::byte*>(inputs[i].bytes()));
   }
-  std::shared_ptr<const runtime::Compiled> program = workspace.region_programs().find(key.bytes());
-  if (program == nullptr || !workspace.is_current(*program)) {
-    program = workspace.compile(std::move(request));
-    workspace.region_programs().put(key.bytes(), program);
-  }
+  const auto program = workspace.region_program(key, [&] { return request; });
   // Only a program that runs by itself can be told where its random ops start.
   runtime::Solo solo{.step = number};
   const bool is_random = program->cells.size() != program->uses.size();

@@ -6,6 +6,7 @@
 #include "core/shapes.h"
 #include "graph/scopes.h"
 #include "nn/operands.h"
+#include "ops/array_formulas.h"
 #include "ops/call.h"
 #include "ops/variables.h"
 #include "shardloop/control_flow.h"
@@ -23,8 +24,6 @@ Value floating_input(const graph::CallScope& scope, const Graph& graph, const Op
   }
   return input;
 }
-
-Value as_dtype(const Value& x, DType dtype) { return nn::as(x.graph(), x, dtype); }
 
 // bfloat16 is too coarse for statistics.
 DType wide_dtype(const Value& x) {
@@ -106,11 +105,11 @@ Value normalized(const Value& x, const Moments& by, const std::optional<Value>& 
 
 Results plain_form(const Value& x, const BatchWeights& weights, const BatchAxes& axes,
                    double epsilon, bool training) {
-  const Value wide = as_dtype(x, wide_dtype(x));
+  const Value wide = ops::as_type(x, wide_dtype(x));
   const Moments by = training ? moments(wide, axes.reduced, {.keepdims = !axes.last})
                               : Moments{weights.mean, weights.variance};
   const Value y = normalized(wide, by, weights.scale, weights.offset, epsilon);
-  return {{as_dtype(y, x.dtype()), by.mean, by.variance}};
+  return {{ops::as_type(y, x.dtype()), by.mean, by.variance}};
 }
 
 Operation approach(const graph::CallScope& scope, const Operand& average, const Value& current,
@@ -123,8 +122,8 @@ Operation approach(const graph::CallScope& scope, const Operand& average, const 
   // A momentum near 1 would lose the digits that matter if it were rounded first.
   const Value rate = 1 - ops::to_value(variable.graph(), momentum, DType::kFloat64);
   const Value step =
-      reshape((current - target) * as_dtype(rate, current.dtype()), variable.shape().dims());
-  return variable.assign_sub(as_dtype(step, variable.dtype()), inner.prefix()).op();
+      reshape((current - target) * ops::as_type(rate, current.dtype()), variable.shape().dims());
+  return variable.assign_sub(ops::as_type(step, variable.dtype()), inner.prefix()).op();
 }
 
 }  // namespace
@@ -183,11 +182,11 @@ Value layer_norm(const Operand& x, const Affine& affine, const LayerNormOptions&
   const auto weight = [&](const std::optional<Operand>& given) {
     return given ? std::optional(weight_for(input, *given)) : std::nullopt;
   };
-  const Value wide = as_dtype(input, wide_dtype(input));
+  const Value wide = ops::as_type(input, wide_dtype(input));
   const Moments by = moments(wide, options.axes, {.keepdims = true});
   const std::optional<Value> scale = weight(affine.scale);
-  return as_dtype(normalized(wide, by, scale, weight(affine.offset), options.epsilon),
-                  input.dtype());
+  return ops::as_type(normalized(wide, by, scale, weight(affine.offset), options.epsilon),
+                      input.dtype());
 }
 
 }  // namespace shardloop

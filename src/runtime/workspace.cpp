@@ -84,6 +84,16 @@ std::shared_ptr<const Compiled> Workspace::compile(compiler::Request request,
   return compiled;
 }
 
+std::shared_ptr<const Compiled> Workspace::region_program(
+    const Key& key, FunctionRef<compiler::Request()> request) {
+  std::shared_ptr<const Compiled> found = region_programs_.find(key.bytes());
+  if (found == nullptr || !is_current(*found)) {
+    found = compile(request());
+    region_programs_.put(key.bytes(), found);
+  }
+  return found;
+}
+
 bool Workspace::is_current(const Compiled& compiled) {
   return std::ranges::none_of(compiled.uninitialized, [&](const graph::Node* node) {
     return store_.is_initialized(*node);

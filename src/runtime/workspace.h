@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "compiler/lower.h"
+#include "core/function_ref.h"
+#include "core/key.h"
 #include "graph/resources.h"
 #include "runtime/core_queues.h"
 #include "runtime/engine.h"
@@ -60,7 +62,6 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   const ClusterLink* cluster() const { return cluster_.get(); }
   /// For a graph of eager execution, the process's.
   graph::Resources& resources();
-  LruCache<Compiled>& region_programs() { return region_programs_; }
 
   /// These two fill in what `request` says of the session, and give this host's part.
   compiler::Lowered lower(compiler::Request request,
@@ -68,6 +69,9 @@ class Workspace : public std::enable_shared_from_this<Workspace> {
   /// Without a `target`, the program is for the native back end.
   std::shared_ptr<const Compiled> compile(compiler::Request request,
                                           const pjrt::Target* target = nullptr);
+  /// The program that is kept for a region under `key`, or else that of `request`.
+  std::shared_ptr<const Compiled> region_program(const Key& key,
+                                                 FunctionRef<compiler::Request()> request);
   /// False once a variable that it took to be uninitialised has a value.
   bool is_current(const Compiled& compiled);
 
