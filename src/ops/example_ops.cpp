@@ -135,8 +135,7 @@ void parse_group(const io::ExampleBatch& batch, const FeatureGroup& group, Featu
 // The sparse keys are input `first`, and the dense and ragged ones follow.
 void check_feature_keys(const OpUse& op, const FeatureGroup& group, int first) {
   expect_feature_count("sparse keys", op.shape(first), std::ssize(group.sparse_types));
-  expect_feature_count("dense keys", op.shape(first + 1),
-                       std::ssize(group.dense_shapes));
+  expect_feature_count("dense keys", op.shape(first + 1), std::ssize(group.dense_shapes));
   expect_feature_count("ragged keys", op.shape(first + 2), 0);
 }
 

@@ -8,7 +8,7 @@
 
 #include "core/dtypes.h"
 #include "core/tensors.h"
-#include "exchange/file_ops.h"
+#include "exchange/confinement.h"
 #include "fuzz/target.h"
 #include "ops/table.h"
 #include "shardloop/ops.h"
