@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 #include <string_view>
 
@@ -33,13 +34,32 @@ std::size_t memory_limit() {
   return limit;
 }
 
-void* aligned(std::size_t bytes, std::size_t alignment) {
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) != 0) {
+// `start` is aligned, and lies in `whole`, which is what to free.
+struct Allocation {
+  void* whole = nullptr;
+  void* start = nullptr;
+};
+
+// posix_memalign gives a block's spare ends to small allocations, after which its place no longer
+// fits another like it. So a large one is aligned by hand, and has one of few sizes. Otherwise
+// pictures of many sizes would each leave a hole. Pages that are never touched cost nothing.
+Allocation aligned(std::size_t bytes, std::size_t alignment) {
+  constexpr std::size_t kLarge = std::size_t{128} << 10U;
+  constexpr std::size_t kSizesPerDoubling = 8;
+  Allocation block;
+  if (bytes >= kLarge) {
+    const std::size_t unit = std::min(std::bit_floor(bytes) / kSizesPerDoubling, kHugePage);
+    std::size_t room = (bytes + unit - 1) / unit * unit + alignment;
+    block.start = block.whole = std::malloc(room);
+    if (block.whole != nullptr) std::align(alignment, bytes, block.start, room);
+  } else if (posix_memalign(&block.whole, alignment, std::max<std::size_t>(bytes, 1)) == 0) {
+    block.start = block.whole;
+  }
+  if (block.start == nullptr) {
     fail(ErrorCode::kResourceExhausted, "out of memory allocating {}", size_text(bytes));
   }
   allocations.fetch_add(1, std::memory_order_relaxed);
-  return memory;
+  return block;
 }
 
 std::shared_ptr<void> allocate_huge(std::size_t bytes) {
@@ -48,12 +68,12 @@ std::shared_ptr<void> allocate_huge(std::size_t bytes) {
     fail(ErrorCode::kResourceExhausted, "cannot allocate {} beside the {} held, with {} of memory",
          size_text(bytes), size_text(held), size_text(memory_limit()));
   }
-  void* memory = aligned(bytes, kHugePage);
+  const Allocation block = aligned(bytes, kHugePage);
   // Strided walks over large matrices otherwise miss the TLB. It is only advice, so may fail.
-  madvise(memory, bytes, MADV_HUGEPAGE);
+  madvise(block.start, bytes, MADV_HUGEPAGE);
   held_bytes += bytes;
-  return {memory, [bytes](void* block) {
-            std::free(block);
+  return {block.start, [bytes, whole = block.whole](void* /*start*/) {
+            std::free(whole);
             held_bytes -= bytes;
           }};
 }
@@ -79,7 +99,8 @@ void expect_room_for(std::size_t bytes) {
 
 std::shared_ptr<void> allocate(std::size_t bytes) {
   if (bytes >= kHugePage) return allocate_huge(bytes);
-  return {aligned(bytes, kAlignment), std::free};
+  const Allocation block = aligned(bytes, kAlignment);
+  return {block.start, [whole = block.whole](void* /*start*/) { std::free(whole); }};
 }
 
 std::int64_t allocation_count() { return allocations.load(std::memory_order_relaxed); }

@@ -85,6 +85,8 @@ def test_pictures_of_many_sizes_leave_no_memory_behind(maps):
 
     # Either each op or the whole second function is compiled for each size. Each gives over 1 MB.
     steps = tf.data.Dataset.range(200)
+    # Once a large array has been freed, the C library takes large blocks from its heap too.
+    np.ones(30 << 20, np.uint8)
     floats = steps.map(lambda i: work(picture(i))) if maps == 1 else steps.map(picture).map(work)
     image = tf.data.make_one_shot_iterator(floats).get_next()
     with tf.Session() as session:
