@@ -7,6 +7,7 @@
 #include "core/shapes.h"
 #include "graph/scopes.h"
 #include "ops/call.h"
+#include "runtime/infeed.h"
 #include "runtime/limits.h"
 #include "shardloop/hosts.h"
 #include "shardloop/ops.h"
@@ -14,7 +15,6 @@
 #include "shardloop/replicas.h"
 
 namespace shardloop {
-namespace {
 
 Attrs tuple_attrs(const std::vector<TensorSpec>& specs) {
   std::vector<DType> dtypes;
@@ -25,6 +25,8 @@ Attrs tuple_attrs(const std::vector<TensorSpec>& specs) {
   }
   return {{"dtypes", dtypes}, {"shapes", shapes}};
 }
+
+namespace {
 
 Attrs host_attrs(const std::vector<TensorSpec>& specs, std::int64_t core) {
   Attrs attrs = tuple_attrs(specs);

@@ -9,6 +9,7 @@
 #include "core/tensors.h"
 #include "graph/type_error.h"
 #include "runtime/host_tensors.h"
+#include "runtime/infeed.h"
 #include "shardloop/ops.h"
 #include "shardloop/partition.h"
 #include "train/estimator/tables.h"
@@ -70,16 +71,6 @@ void check_input_partition(const Dims& ways, const Shape& shape, int cores) {
   if (std::ssize(ways) == shape.rank()) return;
   invalid("Input partition dims must have the same rank as their input, but {} are for shape {}",
           to_string(ways), shape);
-}
-
-Attrs queue_item_attrs(const std::vector<TensorSpec>& specs) {
-  std::vector<DType> dtypes;
-  std::vector<Shape> shapes;
-  for (const TensorSpec& spec : specs) {
-    dtypes.push_back(spec.dtype);
-    shapes.push_back(spec.shape);
-  }
-  return {{"dtypes", dtypes}, {"shapes", shapes}};
 }
 
 Tensor padded_like(const Tensor& batch, const Value& slot) {
@@ -155,7 +146,7 @@ void ReplicaInput::add_enqueue(const std::vector<TensorSpec>& batch, const Dims&
     }
     for (int i = 0; i < plan_.replicas_per_batch(); ++i, ++replica) {
       if (!plan_.is_own(replica)) continue;
-      Attrs attrs = queue_item_attrs(shard_specs_);
+      Attrs attrs = tuple_attrs(shard_specs_);
       attrs["device_ordinal"] = std::int64_t{plan_.queue_core(replica)};
       enqueues.push_back(add_op(graph_, "InfeedEnqueueTuple", shards[i % parts], attrs));
     }
@@ -165,7 +156,7 @@ void ReplicaInput::add_enqueue(const std::vector<TensorSpec>& batch, const Dims&
 
 std::vector<Value> ReplicaInput::dequeue() const {
   std::vector<Value> values =
-      add_op(graph_, "InfeedDequeueTuple", {}, queue_item_attrs(shard_specs_)).outputs();
+      add_op(graph_, "InfeedDequeueTuple", {}, tuple_attrs(shard_specs_)).outputs();
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (!partitions_[i].empty()) values[i] = partition(values[i], partitions_[i]);
   }
