@@ -3,6 +3,7 @@
 #include <map>
 
 #include "bindings.h"
+#include "bytes.h"
 #include "core/shapes.h"
 #include "ops/array_formulas.h"
 #include "ops/distributions.h"
@@ -30,7 +31,7 @@ void define_array_formulas(nb::module_& module) {
   module.def("broadcast_shapes", broadcast_shapes);
   module.def("leading_elements", [](const Tensor& x, std::int64_t count) {
     const std::string text = ops::leading_elements(x, count);
-    return nb::bytes(text.data(), text.size());
+    return to_bytes(text);
   });
 }
 

@@ -1,12 +1,11 @@
 """What a layer that is being called passes on, and which of that a `call` has parameters for."""
 
-import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from shardloop.tf.framework.overrides import overridden
 from shardloop.tf.keras import state
 
 
@@ -19,16 +18,7 @@ class _Call(threading.local):
 
 
 current_call = _Call()
-
-
-@contextlib.contextmanager
-def calling(**changes: Any) -> Iterator[None]:
-    before = {key: getattr(current_call, key) for key in changes}
-    vars(current_call).update(changes)
-    try:
-        yield
-    finally:
-        vars(current_call).update(before)
+calling = functools.partial(overridden, current_call)
 
 
 def current_training() -> Any:

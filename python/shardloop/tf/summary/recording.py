@@ -23,6 +23,7 @@ from shardloop.tf.framework import (
 from shardloop.tf.framework.control_flow import cond, no_op
 from shardloop.tf.framework.defaults import get_default_session
 from shardloop.tf.framework.eager import executing_eagerly
+from shardloop.tf.framework.overrides import overridden
 from shardloop.tf.framework.state import get_or_create_global_step
 
 _OPS = "python.ops.summary_ops_v2"
@@ -44,16 +45,6 @@ class _Defaults(threading.local):
 _defaults = _Defaults()
 
 
-@contextmanager
-def _changed(**values: Any) -> Iterator[None]:
-    before = {name: getattr(_defaults, name) for name in values}
-    vars(_defaults).update(values)
-    try:
-        yield
-    finally:
-        vars(_defaults).update(before)
-
-
 @export_contrib("SummaryWriter", v2=["summary.SummaryWriter"])
 class SummaryWriter:
     """Each event reaches the file at once, so a writer needs no initialising and no flushing."""
@@ -72,7 +63,7 @@ class SummaryWriter:
 
     @contextmanager
     def as_default(self, step: Any = None) -> Iterator["SummaryWriter"]:
-        with _changed(**self._choices(step)):
+        with overridden(_defaults, **self._choices(step)):
             yield self
 
     def _act(self, op_type: str) -> Operation | None:
@@ -164,7 +155,7 @@ def all_summary_ops() -> list[Any] | None:
 
 @export_contrib("record_if", v2=["summary.record_if"])
 def record_if(condition: Any) -> AbstractContextManager[None]:
-    return _changed(condition=condition)
+    return overridden(_defaults, condition=condition)
 
 
 @export_contrib("always_record_summaries")
